@@ -1,0 +1,227 @@
+// Package report holds the JSON shapes of the /v1 routes, which the shipper fills in and the
+// routes, the commands and the metrics read. Their field names are a promise: add, never rename.
+package report
+
+import "time"
+
+// The delivery guarantees of a table.
+const (
+	ExactlyOnce = "exactly-once"
+	AtLeastOnce = "at-least-once"
+	Unknown     = "unknown"
+)
+
+// The verdicts on a table or on the whole proxy, best first.
+const (
+	// Healthy means that rows flow.
+	Healthy = "healthy"
+	// Waiting means that rows are safe on disk and will ship when an outage or a pause ends.
+	Waiting = "waiting"
+	// Attention means that an operator must act: there is quarantine, or intake is refused.
+	Attention = "attention"
+)
+
+// Status is the reply of GET /v1/status.
+type Status struct {
+	Version string    `json:"version"`
+	Time    time.Time `json:"time"`
+	Started time.Time `json:"started"`
+	Verdict string    `json:"verdict"`
+	// Summary says in one sentence what is wrong and what to do about it.
+	Summary   string     `json:"summary"`
+	Disk      Disk       `json:"disk"`
+	Endpoints []Endpoint `json:"endpoints"`
+	// Tables come worst first.
+	Tables []Table `json:"tables"`
+}
+
+// Disk is the data directory's use of its quota and of its filesystem.
+type Disk struct {
+	UsedBytes     int64 `json:"used_bytes"`
+	MaxBytes      int64 `json:"max_bytes"`
+	RetainedBytes int64 `json:"retained_bytes"`
+	// FreeBytes is what the filesystem has left, whatever the quota.
+	FreeBytes int64 `json:"free_bytes"`
+	// Error says why nothing can be stored now.
+	Error string `json:"error"`
+}
+
+// Endpoint is one ClickHouse server.
+type Endpoint struct {
+	URL   string    `json:"url"`
+	Up    bool      `json:"up"`
+	Since time.Time `json:"since"`
+	Error string    `json:"error"`
+}
+
+// Table is one queue. Totals count from the start of the process.
+type Table struct {
+	Table   string `json:"table"`
+	Verdict string `json:"verdict"`
+	// Advice says what to do about a verdict other than Healthy.
+	Advice string `json:"advice"`
+	Paused bool   `json:"paused"`
+
+	// PendingRows and QuarantinedRows count a verbatim batch as one row, since only the server
+	// can count its rows.
+	PendingRows      int64   `json:"pending_rows"`
+	PendingBytes     int64   `json:"pending_bytes"`
+	PendingSegments  int     `json:"pending_segments"`
+	OldestSeconds    float64 `json:"oldest_pending_seconds"`
+	QuarantinedRows  int64   `json:"quarantined_rows"`
+	QuarantinedBytes int64   `json:"quarantined_bytes"`
+	DamagedBytes     int64   `json:"damaged_bytes"`
+
+	AcceptedRows       int64 `json:"accepted_rows"`
+	DeliveredRows      int64 `json:"delivered_rows"`
+	PossibleDuplicates int64 `json:"possible_duplicates"`
+
+	Guarantee string `json:"guarantee"`
+	// Risks say why the guarantee is not ExactlyOnce, or what else could lose or double rows.
+	Risks []Risk `json:"risks"`
+
+	// LastError is why shipping waits; it is empty while shipping works.
+	LastError string       `json:"last_error"`
+	Errors    []ErrorGroup `json:"errors"`
+}
+
+// Risk is a property of a table that weakens the guarantee.
+type Risk struct {
+	Problem string `json:"problem"`
+	// Fix is a statement to run or a step to take.
+	Fix string `json:"fix"`
+}
+
+// ErrorGroup counts a table's failed attempts with one exception code; 0 stands for no code.
+type ErrorGroup struct {
+	Code        int       `json:"code"`
+	Name        string    `json:"name"`
+	Count       int64     `json:"count"`
+	LastTime    time.Time `json:"last_time"`
+	LastMessage string    `json:"last_message"`
+}
+
+// Shipments is the reply of GET /v1/shipments, newest first.
+type Shipments struct {
+	Shipments []Shipment `json:"shipments"`
+}
+
+// The outcomes of a shipment.
+const (
+	Confirmed   = "confirmed"
+	Quarantined = "quarantined"
+	// Refused means that the server's rejection went to a caller who had no ack yet.
+	Refused = "refused"
+)
+
+// Shipment is one INSERT that has ended: batches FirstBatch to FirstBatch+Batches-1 of a segment.
+type Shipment struct {
+	Table      string    `json:"table"`
+	Segment    string    `json:"segment"`
+	FirstBatch int       `json:"first_batch"`
+	Batches    int       `json:"batches"`
+	Time       time.Time `json:"time"`
+	GapSeconds float64   `json:"gap_seconds"`
+	Seconds    float64   `json:"seconds"`
+	Rows       int64     `json:"rows"`
+	Bytes      int64     `json:"bytes"`
+	Attempts   int       `json:"attempts"`
+	SealedBy   string    `json:"sealed_by"`
+	QueryID    string    `json:"query_id"`
+	Endpoint   string    `json:"endpoint"`
+	Outcome    string    `json:"outcome"`
+	// Parts and PartsError are filled in on request.
+	Parts      []Partition `json:"parts,omitempty"`
+	PartsError string      `json:"parts_error,omitempty"`
+}
+
+// ShipmentFilter selects shipments. Zero values select everything.
+type ShipmentFilter struct {
+	Table   string
+	Segment string
+	Limit   int
+	// Parts asks the server's system.part_log what each shipment created.
+	Parts bool
+}
+
+// Partition sums the parts that a shipment created in one partition.
+type Partition struct {
+	Table     string   `json:"table"`
+	Partition string   `json:"partition"`
+	Parts     []string `json:"parts"`
+	Rows      int64    `json:"rows"`
+	Bytes     int64    `json:"bytes"`
+}
+
+// Quarantine is the reply of GET /v1/quarantine, oldest first.
+type Quarantine struct {
+	Entries []Entry `json:"entries"`
+}
+
+// The kinds of quarantine entry.
+const (
+	// Rejected rows were refused by the server, or no longer fit the table.
+	Rejected = "rejected"
+	// Invalid rows failed our own check under on_error=quarantine.
+	Invalid = "invalid"
+	// Damaged bytes failed their checksum. They can be exported and dropped, not replayed.
+	Damaged = "damaged"
+	// Torn bytes are the unfinished last write before a crash, which was never acknowledged.
+	Torn = "torn"
+)
+
+// Entry is one item in quarantine.
+type Entry struct {
+	ID     string    `json:"id"`
+	Table  string    `json:"table"`
+	Kind   string    `json:"kind"`
+	Time   time.Time `json:"time"`
+	Rows   int64     `json:"rows"`
+	Bytes  int64     `json:"bytes"`
+	Code   int       `json:"code"`
+	Reason string    `json:"reason"`
+	// MayHaveLanded is set when the table may hold these rows already, as after a view's failure.
+	MayHaveLanded bool `json:"may_have_landed"`
+}
+
+// EntryDetail is the reply of GET /v1/quarantine/{id}.
+type EntryDetail struct {
+	Entry
+	// Sample holds the first rows as text, one per element.
+	Sample []string `json:"sample"`
+}
+
+// Moved is the reply of the routes that replay, drop or resend: what this call changed.
+type Moved struct {
+	Entries int   `json:"entries"`
+	Rows    int64 `json:"rows"`
+}
+
+// Ack is the reply of POST /v1/insert/{table}.
+type Ack struct {
+	Rows        int64  `json:"rows"`
+	Duplicate   bool   `json:"duplicate"`
+	Quarantined int64  `json:"quarantined"`
+	Segment     string `json:"segment"`
+	Batch       int    `json:"batch"`
+	Guarantee   string `json:"guarantee"`
+	// Delivered is true when the caller waited and ClickHouse has confirmed the rows.
+	Delivered bool `json:"delivered"`
+	DryRun    bool `json:"dry_run,omitempty"`
+	// BadRows are the first of the quarantined rows.
+	BadRows []BadRow `json:"bad_rows,omitempty"`
+}
+
+// Failure is the body of every /v1 reply that is not a 200.
+type Failure struct {
+	Error   string   `json:"error"`
+	BadRows []BadRow `json:"bad_rows,omitempty"`
+}
+
+// BadRow is one refused row of a careful insert.
+type BadRow struct {
+	Line   int64  `json:"line"`
+	Column string `json:"column"`
+	Value  string `json:"value"`
+	Cause  string `json:"cause"`
+}
