@@ -1,0 +1,86 @@
+package segment
+
+import (
+	"sync"
+	"time"
+)
+
+const (
+	// frameBytes is how much data goes into a frame. Larger frames compress no better.
+	frameBytes = 256 << 10
+	// sharedBytes is the size up to which a batch waits to share a frame with its neighbours.
+	sharedBytes = 8 << 10
+	// pooledBytes keeps one huge request from pinning its buffer for ever.
+	pooledBytes = 4 << 20
+)
+
+// Statement says how to read a verbatim batch.
+type Statement struct {
+	Columns  []string          `json:"columns,omitempty"`
+	Format   string            `json:"format"`
+	Settings map[string]string `json:"settings,omitempty"`
+	// Careful marks rows that the careful route set aside. They are never given to the server's
+	// parser, which would store them changed; Format and Settings are that route's options.
+	Careful bool `json:"careful,omitempty"`
+}
+
+// Meta is what a record says about one batch.
+type Meta struct {
+	// Rows is 1 for a verbatim batch whose rows nobody has counted.
+	Rows int
+	// Size is the length of the uncompressed data.
+	Size int
+	Key  Key
+	// Stream names the stream that the batch continues, after its first Position rows.
+	Stream   Key
+	Position int64
+	// Statement is set for a verbatim batch.
+	Statement *Statement
+	// Accepted is set in what a segment gives back, and ignored when writing.
+	Accepted time.Time
+}
+
+// Batch collects one request's data, compressing it as it grows.
+type Batch struct {
+	Meta
+	frames []byte
+	tail   []byte
+}
+
+var batches = sync.Pool{New: func() any { return new(Batch) }}
+
+// NewBatch returns an empty batch, which the caller releases.
+func NewBatch() *Batch { return batches.Get().(*Batch) }
+
+// Release gives the batch's buffers back. The batch must not be used afterwards.
+func (b *Batch) Release() {
+	if cap(b.frames) <= pooledBytes {
+		*b = Batch{frames: b.frames[:0], tail: b.tail[:0]}
+		batches.Put(b)
+	}
+}
+
+// Write adds data. It never fails.
+func (b *Batch) Write(p []byte) (int, error) {
+	n := len(p)
+	b.Size += n
+	for len(b.tail)+len(p) >= frameBytes {
+		room := frameBytes - len(b.tail)
+		b.frames = compress(b.frames, append(b.tail, p[:room]...))
+		b.tail, p = b.tail[:0], p[room:]
+	}
+	b.tail = append(b.tail, p...)
+	return n, nil
+}
+
+// Held returns the bytes that the batch holds, which is also about the most it takes on disk.
+func (b *Batch) Held() int { return len(b.frames) + len(b.tail) }
+
+// Finish compresses what is left of a large batch, so that the work falls to its own request
+// and not to the group that it is committed with.
+func (b *Batch) Finish() {
+	if b.Size > sharedBytes && len(b.tail) > 0 {
+		b.frames = compress(b.frames, b.tail)
+		b.tail = b.tail[:0]
+	}
+}
