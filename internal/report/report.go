@@ -54,7 +54,8 @@ type Endpoint struct {
 	Error string    `json:"error"`
 }
 
-// Table is one queue. Totals count from the start of the process.
+// Table is one queue. Totals count from the start of the process; accepted and delivered bytes
+// are uncompressed, all others are bytes on disk.
 type Table struct {
 	Table   string `json:"table"`
 	Verdict string `json:"verdict"`
@@ -72,8 +73,13 @@ type Table struct {
 	QuarantinedBytes int64   `json:"quarantined_bytes"`
 	DamagedBytes     int64   `json:"damaged_bytes"`
 
-	AcceptedRows       int64 `json:"accepted_rows"`
-	DeliveredRows      int64 `json:"delivered_rows"`
+	AcceptedRows   int64 `json:"accepted_rows"`
+	AcceptedBytes  int64 `json:"accepted_bytes"`
+	DeliveredRows  int64 `json:"delivered_rows"`
+	DeliveredBytes int64 `json:"delivered_bytes"`
+	// SetAsideRows and SetAsideBytes are all that went to quarantine, replayed or dropped since or not.
+	SetAsideRows       int64 `json:"set_aside_rows"`
+	SetAsideBytes      int64 `json:"set_aside_bytes"`
 	PossibleDuplicates int64 `json:"possible_duplicates"`
 
 	Guarantee string `json:"guarantee"`

@@ -1,0 +1,119 @@
+package clickhouse
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/chproxy-wal/chproxy-wal/internal/report"
+)
+
+const pingTimeout = 5 * time.Second
+
+// Endpoint is one server.
+type Endpoint struct {
+	cluster *Cluster
+	url     url.URL
+	id      string
+
+	health   atomic.Pointer[health]
+	lastPing atomic.Int64
+	probing  atomic.Bool
+}
+
+type health struct {
+	since time.Time
+	err   error
+}
+
+func newEndpoint(c *Cluster, u *url.URL) *Endpoint {
+	e := &Endpoint{cluster: c, url: url.URL{Scheme: u.Scheme, Host: u.Host, Path: strings.TrimSuffix(u.Path, "/")}}
+	e.id = fmt.Sprintf("%.4x", sha256.Sum256([]byte(e.String())))
+	e.health.Store(&health{since: time.Now()})
+	return e
+}
+
+// URL returns a copy of the base URL, whose path has no final slash.
+func (e *Endpoint) URL() *url.URL {
+	u := e.url
+	return &u
+}
+
+func (e *Endpoint) String() string { return e.url.String() }
+
+// ID is a short name for the URL that is the same in every process.
+func (e *Endpoint) ID() string { return e.id }
+
+// Transport reaches the server. It adds no credentials.
+func (e *Endpoint) Transport() http.RoundTripper { return e.cluster.setup.Load().transport }
+
+// Err returns why the endpoint is down, or nil while it is up.
+func (e *Endpoint) Err() error { return e.health.Load().err }
+
+// Report describes the endpoint's health.
+func (e *Endpoint) Report() report.Endpoint {
+	h := e.health.Load()
+	r := report.Endpoint{URL: e.String(), Up: h.err == nil, Since: h.since}
+	if h.err != nil {
+		r.Error = h.err.Error()
+	}
+	return r
+}
+
+// Suspect has the endpoint probed soon. One broken connection does not make a server down; only
+// a failed ping does.
+func (e *Endpoint) Suspect() { e.lastPing.Store(0) }
+
+func (e *Endpoint) needsProbe() bool {
+	return e.Err() != nil || time.Since(time.Unix(0, e.lastPing.Load())) >= probeUpEvery
+}
+
+// Ping asks the server whether it is there, and keeps the answer as its health.
+func (e *Endpoint) Ping(ctx context.Context) error {
+	err := e.ping(ctx)
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	e.lastPing.Store(time.Now().UnixNano())
+	if err != nil {
+		err = fmt.Errorf("ClickHouse at %s is unreachable: %w", e, err)
+	}
+	old := e.health.Load()
+	if (old.err == nil) == (err == nil) || !e.health.CompareAndSwap(old, &health{time.Now(), err}) {
+		return err
+	}
+	if err != nil {
+		e.cluster.log.Warn().Err(err).Stringer("endpoint", e).Msg("endpoint is down; rows wait on disk")
+		return err
+	}
+	e.cluster.log.Info().Stringer("endpoint", e).Stringer("down_for", time.Since(old.since).Round(time.Millisecond)).Msg("endpoint is up")
+	e.cluster.announceRecovery()
+	return nil
+}
+
+func (e *Endpoint) ping(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, pingTimeout)
+	defer cancel()
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, e.String()+"/ping", nil)
+	if err != nil {
+		return err
+	}
+	response, err := e.Transport().RoundTrip(request)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = response.Body.Close() }()
+	_, err = io.Copy(io.Discard, io.LimitReader(response.Body, 4<<10))
+	// A gateway that does not pass /ping on answers 4xx, and may well pass inserts on.
+	if response.StatusCode >= http.StatusInternalServerError {
+		return errors.New("/ping answered " + response.Status)
+	}
+	return err
+}

@@ -1,0 +1,68 @@
+package clickhouse
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"regexp"
+	"strconv"
+	"strings"
+)
+
+const maxMessage = 4 << 10
+
+// Exception is an error that the server reported.
+type Exception struct {
+	Code int
+	// Status is the HTTP status, which says little: classify by Code.
+	Status int
+	// Message is the whole text, "Code: N. DB::Exception: … (NAME)".
+	Message string
+}
+
+func (e *Exception) Error() string { return e.Message }
+
+var (
+	codePattern = regexp.MustCompile(`(?m)^Code: (\d+)\. `)
+	namePattern = regexp.MustCompile(`\(([A-Z][A-Z0-9_]+)\)(?: \(version .*)?$`)
+)
+
+// Name returns the code's name, if the message gives it.
+func (e *Exception) Name() string {
+	if match := namePattern.FindStringSubmatch(e.Message); match != nil {
+		return match[1]
+	}
+	return ""
+}
+
+// Code returns the exception code in err, or 0.
+func Code(err error) int {
+	if exception, ok := errors.AsType[*Exception](err); ok {
+		return exception.Code
+	}
+	return 0
+}
+
+func exceptionOf(response *http.Response, body []byte) *Exception {
+	code, _ := strconv.Atoi(response.Header.Get("X-ClickHouse-Exception-Code"))
+	if match := codePattern.FindSubmatch(body); code == 0 && match != nil {
+		code, _ = strconv.Atoi(string(match[1]))
+	}
+	if code == 0 {
+		return nil
+	}
+	message := excerpt(body, maxMessage)
+	if message == "" {
+		message = fmt.Sprintf("Code: %d. DB::Exception: the server gave no message.", code)
+	}
+	return &Exception{Code: code, Status: response.StatusCode, Message: message}
+}
+
+// excerpt keeps both ends of a long text: an exception says at its end where it arose.
+func excerpt(body []byte, limit int) string {
+	text := strings.TrimSpace(string(body))
+	if len(text) > limit {
+		text = text[:limit/2] + " … " + text[len(text)-limit/2:]
+	}
+	return strings.ToValidUTF8(text, "\uFFFD")
+}

@@ -1,0 +1,26 @@
+package clickhouse
+
+import "strings"
+
+var (
+	nameEscapes   = strings.NewReplacer(`\`, `\\`, "`", "\\`", "\x00", `\0`)
+	stringEscapes = strings.NewReplacer(`\`, `\\`, `'`, `\'`, "\x00", `\0`)
+)
+
+// QuoteName returns name as an SQL identifier.
+func QuoteName(name string) string { return "`" + nameEscapes.Replace(name) + "`" }
+
+// QuoteNames returns names as a list of SQL identifiers.
+func QuoteNames(names []string) string {
+	quoted := make([]string, len(names))
+	for i, name := range names {
+		quoted[i] = QuoteName(name)
+	}
+	return strings.Join(quoted, ", ")
+}
+
+// QuoteTable returns a table's qualified name.
+func QuoteTable(database, name string) string { return QuoteName(database) + "." + QuoteName(name) }
+
+// QuoteString returns text as an SQL string literal.
+func QuoteString(text string) string { return "'" + stringEscapes.Replace(text) + "'" }
