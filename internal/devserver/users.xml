@@ -1,0 +1,32 @@
+<clickhouse>
+  <profiles>
+    <default/>
+    <writer><allow_ddl>0</allow_ddl></writer>
+  </profiles>
+  <quotas><default/></quotas>
+  <users>
+    <default>
+      <password/>
+      <networks><ip>127.0.0.0/8</ip></networks>
+      <profile>default</profile>
+      <access_management>1</access_management>
+    </default>
+    <writer>
+      <password>p&amp;ss+w0rd#%</password>
+      <networks><ip>127.0.0.0/8</ip></networks>
+      <profile>writer</profile>
+    </writer>
+    <inserter>
+      <password>inserter-password</password>
+      <networks><ip>127.0.0.0/8</ip></networks>
+      <profile>default</profile>
+      <grants><query>GRANT INSERT ON grants.allowed</query></grants>
+    </inserter>
+    <reader>
+      <password>reader-password</password>
+      <networks><ip>127.0.0.0/8</ip></networks>
+      <profile>default</profile>
+      <grants><query>GRANT SELECT ON *.*</query></grants>
+    </reader>
+  </users>
+</clickhouse>
