@@ -1,0 +1,146 @@
+package statement
+
+import (
+	"slices"
+)
+
+// maxCallDepth bounds the calls within calls of a Metadata query.
+const maxCallDepth = 4
+
+// handshakeFunctions answer the same for as long as the server and the account stay the same.
+var handshakeFunctions = []string{
+	"version", "revision", "displayName", "hostName", "timezone", "serverTimezone", "currentUser",
+	"currentDatabase", "getSetting", "toUInt8", "toString",
+}
+
+// metadataOfTable reads what follows DESCRIBE or EXISTS. A subquery or table function is no match.
+func (p *parser) metadataOfTable() bool {
+	p.keyword("TABLE")
+	_, _, ok := p.table()
+	return ok && p.tail()
+}
+
+// selection is what the terms of a SELECT were seen to hold.
+type selection struct{ columns, calls bool }
+
+// metadataSelect reads what follows SELECT. It matches constants and handshake functions, a plain
+// look-up in system.settings or system.columns, and the probes that learn a table's structure or
+// existence without reading a value from it.
+func (p *parser) metadataSelect() bool {
+	var seen selection
+	for more := true; more; more = p.sign(',') {
+		if !p.term(&seen, 0) {
+			return false
+		}
+		if p.keyword("AS") {
+			if _, ok := p.name(); !ok {
+				return false
+			}
+		}
+	}
+	if !p.keyword("FROM") {
+		return !seen.columns && p.limit() && p.tail()
+	}
+	database, table, ok := p.table()
+	switch {
+	case !ok:
+		return false
+	case database == "system" && (table == "settings" || table == "columns"):
+		return p.lookup() && p.limit() && p.tail()
+	case p.keyword("WHERE"):
+		never := p.digits("0") && (!p.sign('=') || p.digits("1")) || p.digits("1") && p.sign('=') && p.digits("0")
+		return never && p.limit() && p.tail()
+	case p.keyword("LIMIT"):
+		return (p.digits("0") || seen == selection{} && p.digits("1")) && p.tail()
+	default:
+		return false
+	}
+}
+
+func (p *parser) term(seen *selection, depth int) bool {
+	t := p.peek()
+	switch {
+	case t.kind == tokenNumber, t.kind == tokenString:
+		p.take()
+		return true
+	case p.sign('{'):
+		_, typ, ok := p.parameter()
+		return ok && !typ.is("Identifier")
+	case p.sign('*'):
+		seen.columns = true
+		return true
+	}
+	name, ok := p.name()
+	if ok && p.sign('(') {
+		seen.calls = true
+		return depth < maxCallDepth && slices.ContainsFunc(handshakeFunctions, t.is) && p.arguments(seen, depth+1)
+	}
+	if seen.columns = true; ok && p.sign('.') {
+		_, ok = p.dotted(name)
+	}
+	return ok
+}
+
+// arguments reads a list of terms after its opening bracket.
+func (p *parser) arguments(seen *selection, depth int) bool {
+	for first := true; !p.sign(')'); first = false {
+		if !first && !p.sign(',') || !p.term(seen, depth) {
+			return false
+		}
+	}
+	return true
+}
+
+// lookup reads optional WHERE and ORDER BY clauses made of plain comparisons and columns.
+func (p *parser) lookup() bool {
+	var seen selection
+	for more := p.keyword("WHERE"); more; more = p.keyword("AND") || p.keyword("OR") {
+		if !p.term(&seen, 0) || !p.comparison() {
+			return false
+		}
+	}
+	for more := p.keyword("ORDER") && p.keyword("BY"); more; more = p.sign(',') {
+		if !p.term(&seen, 0) {
+			return false
+		}
+		_ = p.keyword("ASC") || p.keyword("DESC")
+	}
+	return true
+}
+
+// comparison reads an operator and its right side.
+func (p *parser) comparison() bool {
+	var seen selection
+	if p.keyword("NOT"); p.keyword("IN") {
+		// A name after IN would be a table.
+		return p.sign('(') && p.arguments(&seen, 0) && seen == selection{}
+	}
+	p.sign('!')
+	return (p.sign('=') || p.keyword("LIKE")) && p.term(&seen, 0)
+}
+
+func (p *parser) digits(text string) bool {
+	t := p.peek()
+	p.peeked = t.kind != tokenNumber || string(t.text) != text
+	return !p.peeked
+}
+
+func (p *parser) limit() bool {
+	return !p.keyword("LIMIT") || p.take().kind == tokenNumber
+}
+
+// tail reads FORMAT and SETTINGS clauses up to the end of the text.
+func (p *parser) tail() bool {
+	for ok := true; ok; {
+		switch {
+		case p.keyword("FORMAT"):
+			_, ok = p.name()
+		case p.keyword("SETTINGS"):
+			_, ok = p.settings()
+		default:
+			p.sign(';')
+			return p.peek().kind == tokenEnd
+		}
+	}
+	return false
+}
