@@ -1,0 +1,217 @@
+package format
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+	"time"
+)
+
+const (
+	// windowSize is how much input is parsed, and about how much output is written, at a time.
+	windowSize = 64 << 10
+	// mostPooled keeps the buffers of a rare huge row out of the pool.
+	mostPooled = 1 << 20
+)
+
+// decoder is the state of one Transcode: a window on the body, and the rows made from it.
+type decoder struct {
+	Scanner
+	RowWriter
+	*Plan
+
+	src      io.Reader
+	dst      io.Writer
+	result   Result
+	done     bool // set by a step that has met the end of the data
+	inHeader bool // errors belong to no row
+
+	fields   []int  // for formats that go by position: each field's cell, or unknownCell
+	follower []int  // for JSONEachRow: the cell whose key came after each cell's last time
+	inArray  bool   // for JSONEachRow: the rows are wrapped in [ ]
+	name     []byte // a name that must outlive the scanner's scratch space
+	spans    []span // a stack of the elements of named tuples
+}
+
+var decoders = sync.Pool{New: func() any {
+	return &decoder{Scanner: Scanner{In: make([]byte, 0, windowSize)}}
+}}
+
+// Transcode reads src to its end and writes its rows to dst as stored rows, in chunks. now fills
+// omitted columns that default to the current time. After an error, what dst got is of no use.
+//
+// The error is an *Error, or wraps ErrUnsure, ErrLimit or the error of src or dst.
+func (p *Plan) Transcode(dst io.Writer, src io.Reader, now time.Time) (Result, error) {
+	d := decoders.Get().(*decoder)
+	result, err := d.run(p, dst, src, now)
+	d.src, d.dst = nil, nil
+	if max(cap(d.In), cap(d.Out), cap(d.scratch), cap(d.name)) <= mostPooled {
+		decoders.Put(d)
+	}
+	return result, err
+}
+
+func (d *decoder) run(p *Plan, dst io.Writer, src io.Reader, now time.Time) (Result, error) {
+	d.Plan, d.src, d.dst = p, src, dst
+	d.result, d.done, d.inHeader = Result{}, false, false
+	d.Scanner.Reset(d.In[:0], p.limits)
+	d.partial = true
+	d.RowWriter.Reset(p.schema, d.Out[:0], now)
+	d.inStatement, d.zeroOmitted = p.listed, !p.omittedDefaults
+
+	err := d.more(p.limits.RowBytes)
+	if err == nil {
+		err = p.syntax.read(d)
+	}
+	if err == nil {
+		err = d.flush()
+	}
+	if err == nil && d.partial {
+		// Only the end of the body shows that it arrived whole.
+		if _, err = io.Copy(io.Discard, src); err != nil {
+			err = fmt.Errorf("read the data: %w", err)
+		}
+	}
+	return d.result, err
+}
+
+// more drops the input before Pos and fills the window, doubling it if it is over half full. So
+// a row that keeps outgrowing the window is parsed at most twice over in all, however small the
+// reads. It fails if the input from Pos on is already longer than limit. d.partial must be set.
+func (d *decoder) more(limit int) error {
+	kept := d.In[d.Pos:]
+	if len(kept)-lookahead > limit {
+		return tooLong(limit)
+	}
+	window := d.In[:cap(d.In)]
+	if len(kept) > len(window)/2 {
+		window = make([]byte, len(window)+min(len(window), limit-len(window)+2*lookahead+windowSize))
+	}
+	n := copy(window, kept)
+	for n < len(window) && d.partial {
+		got, err := d.src.Read(window[n:])
+		n += got
+		if err == io.EOF { //nolint:errorlint // a wrapped EOF is a body that was cut off
+			d.partial = false
+		} else if err != nil {
+			return fmt.Errorf("read the data: %w", err)
+		}
+	}
+	d.In, d.Pos = window[:n], 0
+	return nil
+}
+
+func tooLong(limit int) error {
+	return fmt.Errorf("%w: a row is longer than %d bytes", ErrLimit, limit)
+}
+
+// once runs a step that reads a header or one row. A step takes the window for the whole body. If
+// it returns errShort or stops near the window's end, it is undone and run on a longer window.
+func (d *decoder) once(step func(*decoder) error) error {
+	for {
+		pos, written, result := d.Pos, len(d.Out), d.result
+		d.current = unknownCell
+		err := step(d)
+		if err == nil && !d.nearEnd() {
+			if d.Pos-pos > d.limits.RowBytes || len(d.Out)-written > d.limits.RowBytes {
+				return tooLong(d.limits.RowBytes)
+			}
+			return nil
+		}
+		if !d.nearEnd() && (!d.partial || !errors.Is(err, errShort)) {
+			return d.locate(err)
+		}
+		d.Pos, d.Out, d.result, d.done = pos, d.Out[:written], result, false
+		if err := d.more(d.limits.RowBytes); err != nil {
+			return err
+		}
+	}
+}
+
+// header is once for a step that reads no data row.
+func (d *decoder) header(step func(*decoder) error) error {
+	d.inHeader = true
+	err := d.once(step)
+	d.inHeader = false
+	return err
+}
+
+// each runs a step, as once does, until the step sets d.done.
+func (d *decoder) each(step func(*decoder) error) error {
+	for !d.done {
+		if err := d.once(step); err != nil {
+			return err
+		}
+		if err := d.spill(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// finishRow ends the row that BeginRow began, and counts it.
+func (d *decoder) finishRow() error {
+	if err := d.EndRow(); err != nil {
+		return err
+	}
+	d.result.Rows++
+	return nil
+}
+
+// spill writes the finished rows once they are worth a write. It must not be called by a step.
+func (d *decoder) spill() error {
+	if len(d.Out) < windowSize {
+		return nil
+	}
+	return d.flush()
+}
+
+func (d *decoder) flush() error {
+	if len(d.Out) == 0 {
+		return nil
+	}
+	if _, err := d.dst.Write(d.Out); err != nil {
+		return fmt.Errorf("write the rows: %w", err)
+	}
+	d.Out = d.Out[:0]
+	return nil
+}
+
+// locate adds the current row and column to a refusal.
+func (d *decoder) locate(err error) error {
+	if errors.Is(err, errShort) {
+		err = badInput.because("the data ends inside a row")
+	}
+	var refusal *Error
+	if !errors.As(err, &refusal) {
+		return err
+	}
+	if !d.inHeader {
+		refusal.Row = d.result.Rows + 1
+	}
+	if refusal.Column == "" && d.current >= 0 {
+		refusal.Column, refusal.Type = d.cells[d.current].Name, d.cells[d.current].Type
+	}
+	return refusal
+}
+
+// checkGrowth stops a row whose short elements each stand for many stored bytes.
+func (d *decoder) checkGrowth() error {
+	if len(d.Out)-d.rowStart > d.limits.RowBytes {
+		return tooLong(d.limits.RowBytes)
+	}
+	return nil
+}
+
+// skipName passes over a name in the data for which Plan.find had no cell.
+func (d *decoder) skipName(name []byte, found int) error {
+	if found == ambiguousCell {
+		return d.doubt("a name that matches several columns", name)
+	}
+	if !d.skipUnknown {
+		return d.refuse(incorrectData, "unknown field", name)
+	}
+	d.result.SkippedFields++
+	return nil
+}

@@ -1,0 +1,266 @@
+package format
+
+import (
+	"encoding/binary"
+	"strings"
+
+	"github.com/chproxy-wal/chproxy-wal/internal/chtype"
+)
+
+// Outcome says how a text relates to the value that was made of it.
+type Outcome uint8
+
+// The outcomes. After Exact and Lossy a value has been appended.
+const (
+	Exact    Outcome = iota
+	Lossy            // ClickHouse takes the text, but wraps, clamps or cuts the value
+	Invalid          // ClickHouse refuses the text
+	TooLarge         // ClickHouse refuses the value for its size
+	Unsure           // only ClickHouse can say
+)
+
+// Encoder appends values of one type as RowBinary.
+type Encoder struct {
+	// Type is the type without LowCardinality, which does not show in RowBinary.
+	chtype.Type
+	// Elems are the encoders of the inner types.
+	Elems []*Encoder
+
+	zone     *zone            // nil if it is unknown here
+	members  map[string]int16 // of an Enum
+	values   map[int16]bool   // of an Enum
+	known    bool             // no type inside is Other
+	hasEnum  bool             // AppendLowest and appendZero differ
+	untyped  bool             // a JSON type that declares no path's type
+	zeroSize int
+}
+
+func newEncoder(t *chtype.Type, serverZone string) *Encoder {
+	if t.Kind == chtype.LowCardinality {
+		return newEncoder(t.Elems[0], serverZone)
+	}
+	e := &Encoder{Type: *t, known: t.Known(), zeroSize: max(t.Width, 1)}
+	for _, elem := range t.Elems {
+		inner := newEncoder(elem, serverZone)
+		e.Elems = append(e.Elems, inner)
+		if t.Kind == chtype.Tuple {
+			e.hasEnum = e.hasEnum || inner.hasEnum && e.known
+			e.zeroSize += inner.zeroSize
+		}
+	}
+	switch t.Kind {
+	case chtype.Enum:
+		e.hasEnum, e.members, e.values = true, map[string]int16{}, map[int16]bool{}
+		for _, m := range t.Members {
+			e.members[m.Name], e.values[m.Value] = m.Value, true
+		}
+	case chtype.DateTime, chtype.DateTime64:
+		if t.Zone != "" {
+			serverZone = t.Zone
+		}
+		e.zone = loadZone(serverZone)
+	case chtype.JSON:
+		e.untyped = true
+		if _, parameters, ok := strings.Cut(t.Name, "("); ok {
+			for parameter := range strings.SplitSeq(parameters, ", ") {
+				e.untyped = e.untyped && (strings.HasPrefix(parameter, "SKIP ") ||
+					strings.HasPrefix(parameter, "max_dynamic_paths=") || strings.HasPrefix(parameter, "max_dynamic_types="))
+			}
+		}
+	default:
+	}
+	return e
+}
+
+// Append appends the value that a whole text, free of quotes and escapes, stands for under
+// ClickHouse's default settings. For a type that holds other types the outcome is Unsure.
+func (e *Encoder) Append(dst, text []byte) ([]byte, Outcome) {
+	return e.append(dst, text, &standardOptions)
+}
+
+var standardOptions = options{times: bestEffortTimes, preciseFloats: true}
+
+func (e *Encoder) append(dst, text []byte, o *options) ([]byte, Outcome) {
+	switch e.Kind {
+	case chtype.String:
+		return appendString(dst, text), Exact
+	case chtype.Int, chtype.UInt:
+		return appendInteger(dst, text, e.Width, e.Kind == chtype.Int)
+	case chtype.Float:
+		return appendFloat(dst, text, e.Width, o.preciseFloats)
+	case chtype.Decimal:
+		return e.appendDecimal(dst, text)
+	case chtype.Bool:
+		return appendBool(dst, text)
+	case chtype.FixedString:
+		if len(text) > e.Width {
+			return dst, TooLarge
+		}
+		return appendZeros(append(dst, text...), e.Width-len(text)), Exact
+	case chtype.UUID:
+		return appendUUID(dst, text)
+	case chtype.IPv4:
+		return appendIPv4(dst, text)
+	case chtype.IPv6:
+		return appendIPv6(dst, text)
+	case chtype.Enum:
+		return e.appendMember(dst, text)
+	case chtype.Date, chtype.Date32:
+		return e.appendDate(dst, text)
+	case chtype.DateTime, chtype.DateTime64:
+		return e.appendDateTime(dst, text, o.times)
+	default:
+		return dst, Unsure
+	}
+}
+
+// AppendLowest appends the value of an omitted column that has no DEFAULT: zero, empty, NULL, or
+// an Enum's lowest member. The type must be Known.
+func (e *Encoder) AppendLowest(dst []byte) []byte {
+	if !e.hasEnum {
+		return e.appendZero(dst)
+	}
+	if e.Kind == chtype.Enum {
+		return appendFixed(dst, uint64(e.Members[0].Value), e.Width)
+	}
+	for _, elem := range e.Elems {
+		dst = elem.AppendLowest(dst)
+	}
+	return dst
+}
+
+// appendZero is AppendLowest, but gives an Enum the number 0, member or not.
+func (e *Encoder) appendZero(dst []byte) []byte {
+	switch e.Kind {
+	case chtype.Nullable:
+		return append(dst, 1)
+	case chtype.JSON:
+		return appendString(dst, []byte("{}"))
+	case chtype.String, chtype.Array, chtype.Map:
+		return append(dst, 0)
+	case chtype.Tuple:
+		for _, elem := range e.Elems {
+			dst = elem.appendZero(dst)
+		}
+		return dst
+	default:
+		return appendZeros(dst, e.Width)
+	}
+}
+
+// refusal names the exception for a text that the encoder found Invalid or TooLarge.
+func (e *Encoder) refusal(outcome Outcome) exception {
+	switch e.Kind {
+	case chtype.FixedString:
+		return stringTooLarge
+	case chtype.Decimal:
+		if outcome == TooLarge {
+			return outOfBound
+		}
+	case chtype.Float:
+		return badNumber
+	case chtype.Bool:
+		return badBool
+	case chtype.UUID:
+		return badUUID
+	case chtype.IPv4:
+		return badIPv4
+	case chtype.IPv6:
+		return badIPv6
+	case chtype.Enum:
+		return unknownMember
+	case chtype.Date, chtype.Date32:
+		return badDate
+	case chtype.DateTime, chtype.DateTime64:
+		if outcome == TooLarge {
+			return decimalOverflow
+		}
+		return badDateTime
+	default:
+	}
+	return badInput
+}
+
+// scalar appends the value of a whole text to the open cell.
+func (d *decoder) scalar(e *Encoder, text []byte) error {
+	var outcome Outcome
+	if d.Out, outcome = e.append(d.Out, text, &d.options); outcome <= Lossy {
+		return nil
+	}
+	return d.judge(e, text, outcome)
+}
+
+// judge turns an outcome into Transcode's kind of error.
+func (d *decoder) judge(e *Encoder, text []byte, outcome Outcome) error {
+	switch {
+	case outcome <= Lossy:
+		return nil
+	case d.nearEnd():
+		return errShort
+	case outcome == Unsure:
+		return d.doubt("a value of type "+e.Name+" spelt", text)
+	case outcome == TooLarge:
+		return d.refuse(e.refusal(outcome), e.Name+" cannot hold", text)
+	}
+	return d.refuse(e.refusal(outcome), "cannot parse as "+e.Name+":", text)
+}
+
+func appendString(dst, text []byte) []byte {
+	if len(text) < 0x80 {
+		return append(append(dst, byte(len(text))), text...)
+	}
+	return append(binary.AppendUvarint(dst, uint64(len(text))), text...)
+}
+
+func appendZeros(dst []byte, n int) []byte {
+	return append(dst, make([]byte, n)...)
+}
+
+// appendFixed appends the low bytes of v; width is at most 8.
+func appendFixed(dst []byte, v uint64, width int) []byte {
+	return binary.LittleEndian.AppendUint64(dst, v)[:len(dst)+width]
+}
+
+func appendBool(dst, text []byte) ([]byte, Outcome) {
+	var room [8]byte
+	if len(text) > len(room) {
+		return dst, Invalid
+	}
+	switch string(appendLower(room[:0], text)) {
+	case "1", "true", "t", "yes", "y", "on", "enable", "enabled":
+		return append(dst, 1), Exact
+	case "0", "false", "f", "no", "n", "off", "disable", "disabled":
+		return append(dst, 0), Exact
+	}
+	return dst, Invalid
+}
+
+// appendMember reads an Enum's member by name or, failing that, by number.
+func (e *Encoder) appendMember(dst, text []byte) ([]byte, Outcome) {
+	if value, ok := e.members[string(text)]; ok {
+		return appendFixed(dst, uint64(value), e.Width), Exact
+	}
+	if len(text) == 0 {
+		return dst, Invalid
+	}
+	out, outcome := e.appendMemberNumber(dst, text)
+	if outcome == Lossy {
+		return dst, Unsure
+	}
+	return out, outcome
+}
+
+func (e *Encoder) appendMemberNumber(dst, text []byte) ([]byte, Outcome) {
+	out, outcome := appendInteger(dst, text, e.Width, true)
+	if outcome > Lossy {
+		return dst, outcome
+	}
+	value := int16(int8(out[len(dst)]))
+	if e.Width == 2 {
+		value = int16(binary.LittleEndian.Uint16(out[len(dst):]))
+	}
+	if !e.values[value] {
+		return dst, Invalid
+	}
+	return out, outcome
+}
