@@ -1,0 +1,71 @@
+package body
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"os"
+	"syscall"
+	"testing"
+	"testing/iotest"
+)
+
+func TestSpoolRereadsFromAnyOffset(t *testing.T) {
+	for _, size := range []int{0, 300, pageSize, SpoolMemory, SpoolMemory + 1, SpoolMemory + 100_000} {
+		data := sample(size)
+		var file *os.File
+		s := NewSpool(iotest.DataErrReader(bytes.NewReader(data)), func() (_ *os.File, err error) {
+			file, err = os.CreateTemp(t.TempDir(), "")
+			return file, err
+		})
+		must(io.CopyN(io.Discard, s, int64(size/2)))
+		for _, offset := range []int{size / 3, 0, max(size-1, 0), size} {
+			s.Rewind(int64(offset))
+			if got, err := io.ReadAll(s); err != nil || !bytes.Equal(got, data[offset:]) {
+				t.Errorf("%d bytes from %d: got %d bytes and %v", size, offset, len(got), err)
+			}
+		}
+		if s.Size() != int64(size) || s.Held() > SpoolMemory || (file != nil) != (size > SpoolMemory) {
+			t.Errorf("%d bytes: kept %d, holds %d, file %v", size, s.Size(), s.Held(), file)
+		}
+		if must(0, s.Close()); file != nil && file.Close() == nil {
+			t.Error("Close left the scratch file open")
+		}
+	}
+}
+
+func TestSpoolRepeatsItsSourcesError(t *testing.T) {
+	s := NewSpool(iotest.TimeoutReader(bytes.NewReader([]byte("half"))), nil)
+	for range 2 {
+		s.Rewind(0)
+		if got, err := io.ReadAll(s); string(got) != "half" || !errors.Is(err, iotest.ErrTimeout) {
+			t.Errorf("got %q, %v", got, err)
+		}
+	}
+}
+
+func TestSpoolWithoutScratchSpaceFailsUnlessItForgets(t *testing.T) {
+	data := sample(SpoolMemory + 1)
+	full := func() (*os.File, error) { return nil, syscall.ENOSPC }
+	if _, err := io.ReadAll(NewSpool(bytes.NewReader(data), full)); !errors.Is(err, ErrScratch) || !errors.Is(err, syscall.ENOSPC) {
+		t.Errorf("got %v", err)
+	}
+	s := NewSpool(bytes.NewReader(data), full)
+	must(io.CopyN(io.Discard, s, 100))
+	s.Rewind(0)
+	s.Forget()
+	if got, err := io.ReadAll(s); err != nil || !bytes.Equal(got, data) || s.Held() != pageSize {
+		t.Errorf("got %d bytes and %v, holding %d", len(got), err, s.Held())
+	}
+}
+
+func BenchmarkSpoolSmallBody(b *testing.B) {
+	data, src := sample(300), new(bytes.Reader)
+	b.ReportAllocs()
+	for b.Loop() {
+		src.Reset(data)
+		s := NewSpool(src, nil)
+		must(io.Copy(io.Discard, s))
+		must(0, s.Close())
+	}
+}
