@@ -31,9 +31,10 @@ type Meta struct {
 	// Size is the length of the uncompressed data.
 	Size int
 	Key  Key
-	// Stream names the stream that the batch continues, after its first Position rows.
-	Stream   Key
-	Position int64
+	// Stream names the stream that the batch takes from Position rows to Reach rows. The
+	// difference is more than Rows where bad rows were set aside.
+	Stream          Key
+	Position, Reach int64
 	// Statement is set for a verbatim batch.
 	Statement *Statement
 	// Accepted is set in what a segment gives back, and ignored when writing.

@@ -114,6 +114,7 @@ func appendMeta(dst []byte, m *Meta) []byte {
 	if m.Stream != (Key{}) {
 		dst[flagsAt] |= hasStream
 		dst = binary.AppendUvarint(append(dst, m.Stream[:]...), uint64(m.Position))
+		dst = binary.AppendUvarint(dst, uint64(m.Reach))
 	}
 	if m.Statement != nil {
 		dst[flagsAt] |= hasStatement
@@ -136,7 +137,7 @@ func parseMeta(dst []Meta, meta []byte) (first int, batches []Meta, err error) {
 		}
 		if flags&hasStream != 0 {
 			copy(m.Stream[:], c.take(len(Key{})))
-			m.Position = int64(c.number())
+			m.Position, m.Reach = int64(c.number()), int64(c.number())
 		}
 		if flags&hasStatement != 0 {
 			statement := new(Statement)

@@ -1,0 +1,88 @@
+package wal
+
+import (
+	"encoding/binary"
+	"fmt"
+	"io"
+	"net/http"
+	"path/filepath"
+
+	"github.com/chproxy-wal/chproxy-wal/internal/report"
+	"github.com/chproxy-wal/chproxy-wal/segment"
+)
+
+// damagedFile holds the bytes of an entry that is not a segment.
+const damagedFile = "bytes"
+
+// keepDamage copies each damaged range to quarantine. The log itself is never changed.
+func (c *Cargo) keepDamage() error {
+	if len(c.Damage) == 0 {
+		return nil
+	}
+	seg := c.segment
+	intact, err := c.Piece(seg.state.From, seg.state.End).Totals()
+	if err != nil {
+		return err
+	}
+	lost := max(0, seg.state.rows-intact.Rows)
+	for _, r := range c.Damage {
+		if err := c.queue.store.keepRange(c.queue.table, seg, c.log, r, report.Damaged, lost); err != nil {
+			return fmt.Errorf("setting damaged bytes aside: %w", err)
+		}
+		lost = 0
+	}
+	c.update(func(s *state) { s.rows = intact.Rows })
+	c.answerLost()
+	return nil
+}
+
+// answerLost keeps those who wait for a damaged batch from being told that it was delivered.
+func (c *Cargo) answerLost() {
+	q := c.queue
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for number, w := range c.segment.waiters {
+		if totals, err := c.Piece(number, number+1).Totals(); err == nil && totals.Batches == 0 {
+			q.delist(w)
+			const corruptedData = 246
+			w.done <- outcome{rejection: &Rejection{
+				Code: corruptedData, Status: http.StatusInternalServerError, Quarantined: true,
+				Message: "Code: 246. DB::Exception: the batch was damaged on the proxy's disk. (CORRUPTED_DATA)",
+			}}
+		}
+	}
+}
+
+func (s *Store) keepRange(table segment.Table, seg *stored, log *logReader, r segment.Range, kind string, rows int64) error {
+	id := fmt.Sprintf("%s-at%d", seg.id, r.Offset)
+	if s.quarantine.has(id) {
+		return nil
+	}
+	where := fmt.Sprintf("%d bytes at offset %d of %s", r.Length, r.Offset, filepath.Join(queuesDir, filepath.Base(seg.dir), logFile))
+	reason, event := where+" are missing or fail their checksum; the rows in them were not delivered", s.log.Error()
+	if kind == report.Torn {
+		reason, event = where+" are an unfinished write from before a crash; unless the file was cut later, they were never acknowledged", s.log.Warn()
+	}
+	e := &entry{id: id, note: note{Table: table, Kind: kind, Rows: rows, Reason: reason, Segment: seg.id.String()}}
+	err := s.writeEntry(e, func(dir string) (int64, error) {
+		size := max(0, min(r.Length, log.size-r.Offset))
+		return size, writeSynced(filepath.Join(dir, damagedFile), io.NewSectionReader(log, r.Offset, size))
+	})
+	event.Stringer("table", table).Str("entry", id).AnErr("not_kept", err).Msg(reason)
+	if err == nil {
+		s.list(e, true)
+	}
+	return err
+}
+
+// torn tells an unfinished write from damage: the file ends before the entry does, or the entry
+// was never begun and reads as zeros.
+func torn(log *logReader, r segment.Range) bool {
+	if r.Offset+r.Length < log.size {
+		return false
+	}
+	var prefix [binary.MaxVarintLen64]byte
+	n, _ := log.ReadAt(prefix[:], r.Offset) // a short read is what is being looked for
+	length, width := binary.Uvarint(prefix[:n])
+	return width <= 0 || length == 0 || length > uint64(r.Length-int64(width))
+}

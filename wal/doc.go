@@ -1,0 +1,31 @@
+// Package wal keeps each table's acknowledged batches on disk, in order, until ClickHouse has them.
+//
+// Its promises:
+//
+//   - Append returns nil only after the batch, and the directory entries that lead to it, are fsynced.
+//   - A batch leaves a queue only by Cargo.Confirm, or by Cargo.Reject, which puts it in quarantine
+//     or gives the refusal to a caller who has no ack yet.
+//   - A log is never appended to after an error or a restart, so a segment's id and a batch's
+//     number name the same bytes for ever.
+//   - Delivering and removing a segment needs no free space.
+//
+// Each segment is a directory with a tidwall log and an empty marker file, whose name is the
+// segment's state. Appenders create and seal segments. Only the holder of a Cargo changes or
+// removes a sealed one. docs/format.md draws the directory.
+//
+// Everything is safe for concurrent use, except that a queue has at most one Cargo at a time,
+// which belongs to one goroutine.
+package wal
+
+import "errors"
+
+// The errors that are not faults of the disk.
+var (
+	ErrFull          = errors.New("the write-ahead log is full")
+	ErrTooLarge      = errors.New("the batch is larger than the write-ahead log may ever hold")
+	ErrTooManyTables = errors.New("too many tables have rows waiting (limits.max_tables)")
+	ErrClosed        = errors.New("the write-ahead log is closed")
+	ErrPosition      = errors.New("another sender has moved the stream on")
+	ErrNoEntry       = errors.New("no such entry in quarantine")
+	ErrNotReplayable = errors.New("damaged bytes can be exported and dropped, but not replayed")
+)

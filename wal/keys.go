@@ -1,0 +1,246 @@
+package wal
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"os"
+	"path/filepath"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/chproxy-wal/chproxy-wal/internal/failpoint"
+	"github.com/chproxy-wal/chproxy-wal/segment"
+)
+
+// What is known of an idempotency key's batch. An absent key reads as keyRefused.
+const (
+	keyRefused = iota
+	keyStored
+	keyQuarantined
+)
+
+const (
+	// A saved key is its 16 bytes, a value of 8 and a CRC-32 of both. The fixed size confines damage.
+	savedKeyBytes = 28
+	// The window is forgotten an eighth at a time.
+	generationsPerWindow = 8
+	maxGenerations       = 64
+)
+
+// keyring remembers keys after their segments are gone: at least the last maxKeys, for at least maxAge.
+//
+// A key becomes durable in its batch's record. Its copy here is saved later, when the segment is
+// sealed, so the ack pays for one fsync only.
+type keyring struct {
+	dir     string
+	maxKeys int
+	maxAge  time.Duration
+
+	// saving is held across a save, and guards each generation's size.
+	saving sync.Mutex
+
+	mu sync.Mutex
+	// generations are oldest first. A key is in one at most.
+	generations []*generation
+	// dropped are files to remove once what replaces them is saved.
+	dropped []string
+}
+
+type generation struct {
+	// closes is when it stops taking keys, and in nanoseconds its file's name.
+	closes  time.Time
+	values  map[segment.Key]int64
+	unsaved map[segment.Key]int64
+	// entries counts the file's entries and those that wait for it.
+	entries int
+	size    int64
+}
+
+func loadKeyring(dir string, maxKeys int, maxAge time.Duration) (*keyring, error) {
+	k := &keyring{dir: dir, maxKeys: maxKeys, maxAge: maxAge}
+	files, err := os.ReadDir(dir)
+	if err != nil {
+		return nil, err
+	}
+	for _, file := range files {
+		closes, err := strconv.ParseInt(file.Name(), 10, 64)
+		if err != nil {
+			continue
+		}
+		saved, err := os.ReadFile(filepath.Join(dir, file.Name()))
+		if err != nil {
+			return nil, err
+		}
+		entries := len(saved) / savedKeyBytes
+		g := &generation{closes: time.Unix(0, closes), values: map[segment.Key]int64{}, entries: entries, size: int64(entries * savedKeyBytes)}
+		k.generations = append(k.generations, g)
+		for ; len(saved) >= savedKeyBytes; saved = saved[savedKeyBytes:] {
+			if crc32.ChecksumIEEE(saved[:24]) == binary.LittleEndian.Uint32(saved[24:]) {
+				k.put(g, segment.Key(saved[:16]), int64(binary.LittleEndian.Uint64(saved[16:])))
+			}
+		}
+	}
+	k.forget(time.Now())
+	return k, nil
+}
+
+func (k *keyring) path(g *generation) string {
+	return filepath.Join(k.dir, fmt.Sprintf("%020d", g.closes.UnixNano()))
+}
+
+func (k *keyring) get(key segment.Key) (value int64, known bool) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.forget(time.Now())
+	for _, g := range k.generations {
+		if value, known = g.values[key]; known {
+			break
+		}
+	}
+	return value, known
+}
+
+func (k *keyring) set(key segment.Key, value int64) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	g := k.current(time.Now())
+	k.put(g, key, value)
+	if g.unsaved == nil {
+		g.unsaved = map[segment.Key]int64{}
+	}
+	if _, waiting := g.unsaved[key]; !waiting {
+		g.entries++
+	}
+	g.unsaved[key] = value
+}
+
+func (k *keyring) put(newest *generation, key segment.Key, value int64) {
+	for _, g := range k.generations[:len(k.generations)-1] {
+		delete(g.values, key)
+	}
+	newest.values[key] = value
+}
+
+func (k *keyring) current(now time.Time) *generation {
+	closes := now.Add(k.maxAge / generationsPerWindow).Round(0)
+	if n := len(k.generations); n > 0 {
+		last := k.generations[n-1]
+		if now.Before(last.closes) && last.entries <= k.maxKeys/generationsPerWindow {
+			return last
+		}
+		// The names must keep their order if the clock is set back.
+		if !closes.After(last.closes) {
+			closes = last.closes.Add(1)
+		}
+	}
+	g := &generation{closes: closes, values: map[segment.Key]int64{}}
+	k.generations = append(k.generations, g)
+	return g
+}
+
+// forget drops the generations that have left the window, or whose keys have all been set again.
+func (k *keyring) forget(now time.Time) {
+	newer := 0
+	for _, g := range k.generations {
+		newer += len(g.values)
+	}
+	kept := k.generations[:0]
+	for i, g := range k.generations {
+		newer -= len(g.values)
+		later := len(k.generations) - 1 - i
+		if now.Sub(g.closes) > k.maxAge || later > 0 && (newer >= k.maxKeys || len(g.values) == 0 || later >= maxGenerations) {
+			k.dropped = append(k.dropped, k.path(g))
+		} else {
+			kept = append(kept, g)
+		}
+	}
+	clear(k.generations[len(kept):])
+	k.generations = kept
+}
+
+// save makes every key set so far durable.
+func (k *keyring) save() error {
+	k.saving.Lock()
+	defer k.saving.Unlock()
+	type work struct {
+		*generation
+		keys map[segment.Key]int64
+	}
+	var todo []work
+	k.mu.Lock()
+	for _, g := range k.generations {
+		if len(g.unsaved) > 0 {
+			todo = append(todo, work{g, g.unsaved})
+			g.unsaved = nil
+		}
+	}
+	dropped := k.dropped
+	k.dropped = nil
+	k.mu.Unlock()
+
+	var err error
+	for _, w := range todo {
+		if err == nil {
+			err = failpoint.Do(failpoint.SaveKeys, k.dir, func() error { return k.write(w.generation, w.keys) })
+		}
+		if err != nil {
+			k.putBack(w.generation, w.keys)
+		}
+	}
+	if err != nil {
+		k.mu.Lock()
+		defer k.mu.Unlock()
+		k.dropped = append(k.dropped, dropped...)
+		return err
+	}
+	for _, path := range dropped {
+		_ = os.Remove(path) // one that stays is dropped again at the next start
+	}
+	return nil
+}
+
+func (k *keyring) putBack(g *generation, keys map[segment.Key]int64) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	for key, value := range g.unsaved {
+		keys[key] = value
+	}
+	g.unsaved = keys
+}
+
+// write starts where the last good save ended, so it also writes anew whatever a failed one left.
+func (k *keyring) write(g *generation, keys map[segment.Key]int64) error {
+	saved := make([]byte, 0, len(keys)*savedKeyBytes)
+	for key, value := range keys {
+		saved = binary.LittleEndian.AppendUint64(append(saved, key[:]...), uint64(value))
+		saved = binary.LittleEndian.AppendUint32(saved, crc32.ChecksumIEEE(saved[len(saved)-24:]))
+	}
+	file, err := os.OpenFile(k.path(g), os.O_WRONLY|os.O_CREATE, filePerm)
+	if err != nil {
+		return err
+	}
+	_, err = file.WriteAt(saved, g.size)
+	if err = errors.Join(err, file.Sync(), file.Close()); err == nil && g.size == 0 {
+		err = syncNewDir(k.dir)
+	}
+	if err == nil {
+		g.size += int64(len(saved))
+	}
+	return err
+}
+
+func (s *Store) saveKeys() error { return errors.Join(s.keys.save(), s.streams.save()) }
+
+// remember notes a durable batch's key and stream position, and reports whether it had either.
+func (q *Queue) remember(b segment.Meta) bool {
+	if b.Key != (segment.Key{}) {
+		q.store.keys.set(q.scoped(b.Key), keyStored)
+	}
+	if b.Stream != (segment.Key{}) && b.Reach > q.Position(b.Stream) {
+		q.store.streams.set(q.scoped(b.Stream), b.Reach)
+	}
+	return b.Key != (segment.Key{}) || b.Stream != (segment.Key{})
+}

@@ -1,0 +1,115 @@
+package wal
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/chproxy-wal/chproxy-wal/internal/failpoint"
+)
+
+// A segment's state is the name of an empty file. Renaming it is atomic and needs no free space,
+// which appending to a journal would.
+const (
+	openMarker   = "open"
+	sealedPrefix = "sealed="
+)
+
+// Why a segment was sealed.
+const (
+	sealedByInterval = "interval"
+	sealedBySize     = "size"
+	sealedByMemory   = "memory"
+	sealedByLayout   = "layout"
+	sealedByFlush    = "flush"
+	sealedByWaiter   = "waiter"
+	sealedByQuota    = "quota"
+	sealedByFault    = "fault"
+	sealedByRestart  = "restart"
+	sealedByShutdown = "shutdown"
+	sealedByReplay   = "replay"
+)
+
+// Flight is a send that may have landed: of the batches from Progress.From up to To.
+type Flight struct {
+	To int
+	// Endpoint is the id of the server that it went to.
+	Endpoint string
+	// Digest is the end of its token.
+	Digest string
+	// Since is when it began, to the millisecond.
+	Since time.Time
+}
+
+// Progress is how far a segment has been delivered.
+type Progress struct {
+	// SealedBy is empty while the segment is open.
+	SealedBy string
+	// From and End bound the numbers of the batches that are left.
+	From, End int
+	// Round counts the tokens that the server has spent on less than their whole piece.
+	Round int
+	// Flight is nil when nothing from From on can have landed.
+	Flight *Flight
+}
+
+type state struct {
+	Progress
+	// size is the segment's extent: bytes of the log beyond it were never acknowledged.
+	size int64
+	// rows counts the batches that are left.
+	rows int64
+	// unsavedKeys makes start-up read the segment for its idempotency keys.
+	unsavedKeys bool
+}
+
+func (s state) finished() bool { return s.SealedBy != "" && s.From >= s.End }
+
+func (s state) marker() string {
+	name := fmt.Sprintf("%s%s,size=%d,rows=%d,from=%d,end=%d", sealedPrefix, s.SealedBy, s.size, s.rows, s.From, s.End)
+	if s.Round > 0 {
+		name += fmt.Sprintf(",round=%d", s.Round)
+	}
+	if s.unsavedKeys {
+		name += ",keys=1"
+	}
+	if f := s.Flight; f != nil {
+		name += fmt.Sprintf(",sent=%d,to=%d,endpoint=%s,digest=%s", f.Since.UnixMilli(), f.To, f.Endpoint, f.Digest)
+	}
+	return name
+}
+
+func parseMarker(name string) (s state, ok bool) {
+	fields := map[string]string{}
+	for field := range strings.SplitSeq(name, ",") {
+		key, value, _ := strings.Cut(field, "=")
+		fields[key] = value
+	}
+	number := func(key string) int64 {
+		n, _ := strconv.ParseUint(fields[key], 10, 63) // the round trip below finds a bad one
+		return int64(n)
+	}
+	s = state{
+		Progress: Progress{SealedBy: fields["sealed"], From: int(number("from")), End: int(number("end")), Round: int(number("round"))},
+		size:     number("size"), rows: number("rows"), unsavedKeys: number("keys") == 1,
+	}
+	if fields["sent"] != "" {
+		s.Flight = &Flight{To: int(number("to")), Endpoint: fields["endpoint"], Digest: fields["digest"], Since: time.UnixMilli(number("sent"))}
+	}
+	if s.SealedBy == "" || s.marker() != name {
+		return state{}, false
+	}
+	return s, true
+}
+
+// setMarker changes a directory's marker, not yet durably. An empty old name creates it.
+func setMarker(dir, old, name string) error {
+	path := filepath.Join(dir, name)
+	if old == "" {
+		return os.WriteFile(path, nil, filePerm)
+	}
+	return failpoint.Do(failpoint.RenameMarker, path, func() error { return os.Rename(filepath.Join(dir, old), path) })
+}

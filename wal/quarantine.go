@@ -1,0 +1,255 @@
+package wal
+
+import (
+	"cmp"
+	"context"
+	"encoding/hex"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/google/renameio/v2"
+
+	"github.com/chproxy-wal/chproxy-wal/internal/report"
+	"github.com/chproxy-wal/chproxy-wal/segment"
+)
+
+// quarantine lists the entries.
+type quarantine struct {
+	// moving is held while an entry is replayed or dropped, and while one with a caller's key is made.
+	moving sync.Mutex
+
+	mu      sync.Mutex
+	entries map[string]*entry
+}
+
+func (q *quarantine) get(id string) *entry {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.entries[id]
+}
+
+func (q *quarantine) has(id string) bool { return q.get(id) != nil }
+
+// list shows an entry and counts it toward the quota, even past it: it is already on disk.
+func (s *Store) list(e *entry, fresh bool) {
+	q := s.hold(e.Table)
+	defer q.leave()
+	s.space.settle(&q.share, e.Bytes)
+	q.count(e, 1)
+	if fresh && e.Kind != report.Torn {
+		q.mu.Lock()
+		q.totals.SetAsideRows += e.Rows
+		q.totals.SetAsideBytes += e.Bytes
+		q.mu.Unlock()
+	}
+	s.quarantine.mu.Lock()
+	defer s.quarantine.mu.Unlock()
+	s.quarantine.entries[e.id] = e
+}
+
+func (s *Store) unlist(q *Queue, e *entry) {
+	s.quarantine.mu.Lock()
+	delete(s.quarantine.entries, e.id)
+	s.quarantine.mu.Unlock()
+	q.count(e, -1)
+	s.space.free(&q.share, e.Bytes)
+}
+
+func (q *Queue) count(e *entry, sign int64) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.totals.QuarantinedRows += sign * e.Rows
+	q.totals.QuarantinedBytes += sign * e.Bytes
+	if e.Kind == report.Damaged {
+		q.totals.DamagedBytes += sign * max(e.Bytes, 1)
+	}
+}
+
+func (s *Store) quarantinePiece(piece segment.Piece, from state, rejection Rejection) (*entry, error) {
+	held, err := pieceState(piece, from.Round)
+	if err != nil {
+		return nil, err
+	}
+	// A replay starts in the same doubt, and so under the same token.
+	held.Flight = from.Flight
+	e := &entry{id: piece.Name(), note: note{
+		Table: piece.Header.Table, Kind: report.Rejected, Rows: held.rows, Code: rejection.Code, Reason: rejection.Message,
+		Segment: piece.ID.String(), From: piece.From, To: piece.To, MayHaveLanded: from.Flight != nil,
+	}}
+	return e, s.writeEntry(e, func(dir string) (int64, error) { return writeSegment(dir, held, piece.Copy) })
+}
+
+// SetAside stores a verbatim batch of rows that failed our own check straight in quarantine, and
+// returns the entry's id. Batches with one Key make one entry, so the Key must cover their data.
+func (q *Queue) SetAside(ctx context.Context, b *segment.Batch, reason string) (string, error) {
+	q, err := q.enter()
+	if err != nil {
+		return "", err
+	}
+	defer q.leave()
+	s, id := q.store, segment.NewID()
+	e := &entry{id: id.String(), note: note{Table: q.table, Kind: report.Invalid, Rows: int64(b.Rows), Reason: reason, Segment: id.String(), To: 1}}
+	if b.Key != (segment.Key{}) {
+		key := q.scoped(b.Key)
+		e.id, b.Key = hex.EncodeToString(key[:]), segment.Key{}
+		s.quarantine.moving.Lock()
+		defer s.quarantine.moving.Unlock()
+		if s.quarantine.has(e.id) {
+			return e.id, nil
+		}
+	}
+	b.Finish()
+	reserved := int64(b.Held() + batchOverhead)
+	if err := q.reserve(ctx, reserved); err != nil {
+		return "", err
+	}
+	defer s.space.settle(&q.share, -reserved)
+	held := state{Progress: Progress{SealedBy: sealedByReplay, End: 1}, rows: e.Rows}
+	err = s.writeEntry(e, func(dir string) (int64, error) {
+		return writeSegment(dir, held, func(write func([]byte) error) error {
+			var encoder segment.Encoder
+			var err error
+			for range segment.HeaderCopies {
+				err = cmp.Or(err, write(encoder.Header(id, segment.Header{Table: q.table, Created: time.Now()})))
+			}
+			return cmp.Or(err, write(encoder.Batches(id, 0, time.Now(), []*segment.Batch{b})))
+		})
+	})
+	if err != nil {
+		return "", err
+	}
+	s.list(e, true)
+	return e.id, nil
+}
+
+// Quarantine lists the entries, oldest first.
+func (s *Store) Quarantine() []report.Entry {
+	s.quarantine.mu.Lock()
+	entries := make([]report.Entry, 0, len(s.quarantine.entries))
+	for _, e := range s.quarantine.entries {
+		entries = append(entries, e.report())
+	}
+	s.quarantine.mu.Unlock()
+	slices.SortFunc(entries, func(a, b report.Entry) int { return cmp.Or(a.Time.Compare(b.Time), cmp.Compare(a.ID, b.ID)) })
+	return entries
+}
+
+// Read passes an entry's content to one of two functions: its batches, or its damaged bytes.
+func (s *Store) Read(id string, batches func(segment.Piece) error, damaged func(io.Reader) error) (report.Entry, error) {
+	e := s.quarantine.get(id)
+	if e == nil {
+		return report.Entry{}, ErrNoEntry
+	}
+	if !e.replayable() {
+		file, err := os.Open(s.path(quarantineDir, id, damagedFile))
+		if err != nil {
+			return e.report(), err
+		}
+		return e.report(), errors.Join(damaged(file), file.Close())
+	}
+	seg, err := e.stored(s.path(quarantineDir, id))
+	if err != nil {
+		return e.report(), err
+	}
+	log, index, err := seg.scan(seg.state)
+	if err != nil {
+		return e.report(), err
+	}
+	defer log.close()
+	return e.report(), batches(index.Piece(seg.state.From, seg.state.End))
+}
+
+func (n note) stored(dir string) (*stored, error) {
+	id, err := segment.ParseID(n.Segment)
+	if err != nil {
+		return nil, err
+	}
+	seg := &stored{dir: dir, id: id}
+	if err := seg.readMarker(); err != nil {
+		return nil, err
+	}
+	if seg.state.SealedBy == "" {
+		return nil, errors.New(dir + " has no marker")
+	}
+	return seg, nil
+}
+
+// Replay moves an entry to the end of its queue. That is one rename, so it happens once however
+// often it is asked for: an entry that is gone moves nothing.
+func (s *Store) Replay(id string, rename map[string]string) (report.Moved, error) {
+	s.quarantine.moving.Lock()
+	defer s.quarantine.moving.Unlock()
+	e := s.quarantine.get(id)
+	if e == nil {
+		return report.Moved{}, nil
+	}
+	if !e.replayable() {
+		return report.Moved{}, ErrNotReplayable
+	}
+	seg, err := e.stored(s.path(quarantineDir, id))
+	if err != nil {
+		return report.Moved{}, err
+	}
+	if onDisk, err := readNote(seg.dir); err != nil || len(rename) > 0 || onDisk == nil || len(onDisk.Rename) > 0 {
+		renamed := e.note
+		renamed.Rename = rename
+		if err := renameio.WriteFile(filepath.Join(seg.dir, noteFile), renamed.text(), filePerm); err != nil {
+			return report.Moved{}, err
+		}
+	}
+	q := s.hold(e.Table)
+	defer q.leave()
+	// It is unlisted before the shipper can see it, which may send it straight back.
+	if err := q.adopt(seg, func() { s.unlist(q, e) }); err != nil {
+		return report.Moved{}, err
+	}
+	return report.Moved{Entries: 1, Rows: e.Rows}, nil
+}
+
+// adopt moves a sealed segment to the end of the queue, and calls moved once it has left its old place.
+func (q *Queue) adopt(from *stored, moved func()) error {
+	q.writing.Lock()
+	defer q.writing.Unlock()
+	q.sealOpen(sealedByReplay)
+	seg := q.newStored(from.id)
+	seg.marker, seg.state, seg.created = from.marker, from.state, time.Now()
+	done, err := moveDir(from.dir, seg.dir)
+	if done {
+		moved()
+		q.push(seg)
+	}
+	return err
+}
+
+func (q *Queue) push(seg *stored) {
+	q.store.space.settle(&q.share, seg.state.size)
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.segments = append(q.segments, seg)
+	signal(q.wake)
+}
+
+// Drop deletes an entry for good.
+func (s *Store) Drop(id string) (report.Moved, error) {
+	s.quarantine.moving.Lock()
+	defer s.quarantine.moving.Unlock()
+	e := s.quarantine.get(id)
+	if e == nil {
+		return report.Moved{}, ErrNoEntry
+	}
+	// Out of quarantine first, so that a crash cannot leave half an entry there.
+	scratch := s.path(scratchDir, id)
+	moved, err := moveDir(s.path(quarantineDir, id), scratch)
+	if !moved {
+		return report.Moved{}, err
+	}
+	q := s.hold(e.Table)
+	defer q.leave()
+	s.unlist(q, e)
+	return report.Moved{Entries: 1, Rows: e.Rows}, errors.Join(err, os.RemoveAll(scratch))
+}

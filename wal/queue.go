@@ -1,0 +1,245 @@
+package wal
+
+import (
+	"context"
+	"crypto/subtle"
+	"encoding/json"
+	"sync"
+	"time"
+
+	"github.com/google/renameio/v2"
+
+	"github.com/chproxy-wal/chproxy-wal/internal/report"
+	"github.com/chproxy-wal/chproxy-wal/segment"
+)
+
+// Queue is one table's segments, in order.
+type Queue struct {
+	store *Store
+	table segment.Table
+	scope segment.Key
+	share share
+	wake  chan struct{}
+
+	// writing is held to append to, seal or follow the open segment. It comes before mu.
+	writing sync.Mutex
+	open    *openSegment
+
+	mu sync.Mutex
+	// segments end with the open one, if there is one.
+	segments []*stored
+	// waiting are the tickets of the next group; spare is the last group's slice, for reuse.
+	waiting, spare []*ticket
+	leading        bool
+	// claims are the keys whose batches are being written.
+	claims map[segment.Key]chan struct{}
+	// awaited are the keyed batches whose callers have no ack yet.
+	awaited map[segment.Key]*waiter
+	// halted is closed while shipping is stalled or paused.
+	halted          chan struct{}
+	stalled, paused bool
+	users           int
+	retired         bool
+	// totals holds the counts since the start, and those of quarantine.
+	totals report.Table
+}
+
+func newQueue(s *Store, table segment.Table) *Queue {
+	q := &Queue{
+		store: s, table: table, scope: segment.NewKey(table.Database, table.Name),
+		wake: make(chan struct{}, 1), halted: make(chan struct{}),
+		claims: map[segment.Key]chan struct{}{}, awaited: map[segment.Key]*waiter{},
+	}
+	if s.options.MaxTableBytes != nil {
+		q.share.max = s.options.MaxTableBytes(table)
+	}
+	return q
+}
+
+// Table returns the queue's table.
+func (q *Queue) Table() segment.Table { return q.table }
+
+// scoped makes the same key in two tables two keys.
+func (q *Queue) scoped(key segment.Key) segment.Key {
+	subtle.XORBytes(key[:], key[:], q.scope[:])
+	return key
+}
+
+// enter returns the table's queue, kept from retiring until leave.
+func (q *Queue) enter() (*Queue, error) {
+	for {
+		q.mu.Lock()
+		if !q.retired {
+			q.users++
+			q.mu.Unlock()
+			return q, nil
+		}
+		q.mu.Unlock()
+		var err error
+		if q, err = q.store.Queue(q.table); err != nil {
+			return nil, err
+		}
+	}
+}
+
+func (q *Queue) leave() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.users--
+}
+
+// hold is Store.queue and enter in one step, for rows that are already stored.
+func (s *Store) hold(table segment.Table) *Queue {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	q := s.queueLocked(table)
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.users++
+	return q
+}
+
+func (q *Queue) retire() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.retired = q.users == 0 && len(q.segments) == 0 && !q.paused && q.store.space.usedBy(&q.share) == 0
+	if q.retired {
+		signal(q.wake)
+	}
+	return q.retired
+}
+
+// Retired reports whether the store has forgotten this idle queue. Append then finds its successor.
+func (q *Queue) Retired() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.retired
+}
+
+// Wake signals one receiver that the answer of Due or Retired may have changed.
+func (q *Queue) Wake() <-chan struct{} { return q.wake }
+
+// Due returns how long the oldest segment should still collect batches. It reports false while
+// the queue is empty or paused.
+func (q *Queue) Due(interval time.Duration) (time.Duration, bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if len(q.segments) == 0 || q.paused {
+		return 0, false
+	}
+	if head := q.segments[0]; head.state.SealedBy == "" && head.urgent == "" {
+		return max(0, interval-time.Since(head.created)), true
+	}
+	return 0, true
+}
+
+// hurry makes everything in the queue due, and returns a channel that closes when it has all left.
+func (q *Queue) hurry(reason string) <-chan struct{} {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if len(q.segments) == 0 {
+		return closed
+	}
+	last := q.segments[len(q.segments)-1]
+	if last.urgent == "" {
+		last.urgent = reason
+		signal(q.wake)
+	}
+	return last.gone
+}
+
+var closed = func() chan struct{} {
+	c := make(chan struct{})
+	close(c)
+	return c
+}()
+
+// Flush makes every queue due, and waits until all that was in them has left.
+func (s *Store) Flush(ctx context.Context) error {
+	var pending []<-chan struct{}
+	for _, q := range s.Queues() {
+		if gone := q.hurry(sealedByFlush); gone != closed {
+			pending = append(pending, gone)
+		}
+	}
+	for _, gone := range pending {
+		select {
+		case <-gone:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return nil
+}
+
+// SetStalled says whether shipping is waiting out an error. Callers who wait only for a verdict
+// then get their ack.
+func (q *Queue) SetStalled(stalled bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.setHalted(stalled, q.paused)
+}
+
+func (q *Queue) setHalted(stalled, paused bool) {
+	switch was, is := q.stalled || q.paused, stalled || paused; {
+	case is && !was:
+		close(q.halted)
+	case was && !is:
+		q.halted = make(chan struct{})
+	}
+	q.stalled, q.paused = stalled, paused
+}
+
+func (q *Queue) whenHalted() <-chan struct{} {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.halted
+}
+
+// SetPaused stops or resumes a table's shipping, also across restarts. Intake goes on.
+func (s *Store) SetPaused(table segment.Table, paused bool) error {
+	q, err := s.Queue(table)
+	if err == nil {
+		q, err = q.enter()
+	}
+	if err != nil {
+		return err
+	}
+	defer q.leave()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	// In memory first: resuming must work on a full disk, since it is what frees space.
+	q.setPaused(paused)
+	tables := []segment.Table{}
+	for _, other := range s.queues {
+		if other.Report().Paused {
+			tables = append(tables, other.table)
+		}
+	}
+	text, _ := json.Marshal(tables) // plain data always marshals
+	if err := renameio.WriteFile(s.path(pausedFile), text, filePerm); err != nil {
+		return err
+	}
+	return syncNewDir(s.dir)
+}
+
+func (q *Queue) setPaused(paused bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.setHalted(q.stalled, paused)
+	signal(q.wake)
+}
+
+// Report fills in what the queue knows of a table's status.
+func (q *Queue) Report() report.Table {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	r := q.totals
+	r.Table, r.Paused, r.PendingSegments = q.table.String(), q.paused, len(q.segments)
+	for _, seg := range q.segments {
+		r.PendingRows += seg.state.rows
+		r.PendingBytes += seg.state.size
+		r.OldestSeconds = max(r.OldestSeconds, time.Since(seg.created).Seconds())
+	}
+	return r
+}

@@ -1,0 +1,229 @@
+package wal
+
+import (
+	"encoding/json"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/chproxy-wal/chproxy-wal/internal/failpoint"
+	"github.com/chproxy-wal/chproxy-wal/internal/report"
+	"github.com/chproxy-wal/chproxy-wal/segment"
+)
+
+// recover rebuilds the store from its directory. It reads whole only the segments that were open;
+// of the others it reads the marker and the header.
+func (s *Store) recover() (err error) {
+	if s.keys, err = loadKeyring(s.path(keysDir), s.options.MaxKeys, s.options.MaxKeyAge); err != nil {
+		return err
+	}
+	if s.streams, err = loadKeyring(s.path(streamsDir), maxStreams, maxStreamAge); err != nil {
+		return err
+	}
+	taken, err := s.recoverQuarantine()
+	if err != nil {
+		return err
+	}
+	if err := s.eachStored(queuesDir, func(seg *stored) error { return s.recoverSegment(seg, taken) }); err != nil {
+		return err
+	}
+	if err := s.eachStored(retainedDir, s.recoverRetained); err != nil {
+		return err
+	}
+	return s.recoverPaused()
+}
+
+func (s *Store) eachStored(area string, visit func(*stored) error) error {
+	return eachStored(s.path(area), func(seg *stored) error {
+		s.sequence.Store(max(s.sequence.Load(), seg.sequence))
+		return visit(seg)
+	})
+}
+
+// eachStored visits the segments in a directory, oldest first.
+func eachStored(dir string, visit func(*stored) error) error {
+	names, err := os.ReadDir(dir)
+	if err != nil {
+		return err
+	}
+	for _, name := range names {
+		seg, err := readStored(filepath.Join(dir, name.Name()))
+		if err == nil && seg != nil {
+			err = visit(seg)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// origin is the first batch that an entry took out of a queue.
+type origin struct {
+	segment string
+	from    int
+}
+
+func (s *Store) recoverQuarantine() (map[origin]*entry, error) {
+	taken := map[origin]*entry{}
+	err := eachEntry(s.path(quarantineDir), func(e *entry) error {
+		s.list(e, false)
+		if e.Kind == report.Rejected {
+			taken[origin{e.Segment, e.From}] = e
+		}
+		return nil
+	})
+	return taken, err
+}
+
+func eachEntry(dir string, visit func(*entry) error) error {
+	names, err := os.ReadDir(dir)
+	if err != nil {
+		return err
+	}
+	for _, name := range names {
+		if !name.IsDir() {
+			continue
+		}
+		n, err := readNote(filepath.Join(dir, name.Name()))
+		if err == nil && n != nil {
+			err = visit(&entry{id: name.Name(), note: *n})
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *Store) recoverSegment(seg *stored, taken map[origin]*entry) error {
+	header, err := seg.header()
+	if err != nil {
+		return err
+	}
+	table := seg.labelledTable()
+	seg.created = time.Now()
+	if header != nil {
+		table, seg.created = header.Table, header.Created
+	}
+	q := s.queue(table)
+	if seg.state.SealedBy == "" || seg.state.unsavedKeys {
+		if err := q.reread(seg); err != nil {
+			return err
+		}
+	}
+	// A crash may have come between making an entry and moving the marker past its batches.
+	before := seg.state.From
+	for !seg.state.finished() {
+		e := taken[origin{seg.id.String(), seg.state.From}]
+		if e == nil || e.To <= e.From {
+			break
+		}
+		seg.state.From, seg.state.rows, seg.state.Flight = e.To, max(0, seg.state.rows-e.Rows), nil
+	}
+	if seg.state.From != before {
+		if err := errors.Join(seg.mark(seg.state), syncPath(failpoint.SyncMarker, seg.dir)); err != nil {
+			return err
+		}
+	}
+	if seg.state.finished() && !seg.state.unsavedKeys {
+		return removeSegment(seg.dir)
+	}
+	q.push(seg)
+	return nil
+}
+
+// reread takes the keys from a segment, and seals it if it was open.
+func (q *Queue) reread(seg *stored) error {
+	log, index, err := seg.scan(seg.state)
+	if err != nil {
+		return err
+	}
+	defer log.close()
+	if seg.state.SealedBy == "" {
+		if err := q.sealRecovered(seg, log, index); err != nil {
+			return err
+		}
+	}
+	keyed := false
+	err = index.Piece(0, index.End()).Each(func(number int, b segment.Meta, _ io.Reader) error {
+		// The key of a batch that has left may since have been refused or quarantined.
+		if _, known := q.store.keys.get(q.scoped(b.Key)); known && number < seg.state.From {
+			b.Key = segment.Key{}
+		}
+		keyed = q.remember(b) || keyed
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	seg.state.unsavedKeys = keyed && q.store.saveKeys() != nil
+	if err := seg.mark(seg.state); err != nil {
+		q.store.log.Warn().Err(err).Str("segment", seg.dir).Msg("sealed a segment in memory only; its acknowledged rows are safe")
+	}
+	return nil
+}
+
+// sealRecovered ends a segment that was open at its last intact record. That may take in a record
+// that was written but never acknowledged: it is whole, and its key comes with it.
+func (q *Queue) sealRecovered(seg *stored, log *logReader, index *segment.Index) error {
+	// Such a record may be in the page cache only, and a repeat of its key is about to get an ack.
+	err := errors.Join(syncPath(failpoint.SyncLog, filepath.Join(seg.dir, logFile)), syncNewDir(seg.dir))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		q.store.log.Warn().Err(err).Str("segment", seg.dir).Msg("could not sync a recovered segment")
+	}
+	totals, err := index.Piece(0, index.End()).Totals()
+	if err != nil {
+		return err
+	}
+	seg.state = state{Progress: Progress{SealedBy: sealedByRestart, End: index.End()}, size: log.size, rows: totals.Rows}
+	for _, r := range index.Damage {
+		if torn(log, r) {
+			// A full disk must be able to start, so the copy may fail; keepRange logs that.
+			_ = q.store.keepRange(q.table, seg, log, r, report.Torn, 0)
+			seg.state.size = r.Offset
+		} else if q.store.keepRange(q.table, seg, log, r, report.Damaged, 0) != nil {
+			// With a batch to wait for the segment stays, and Take tries again.
+			seg.state.End = max(seg.state.End, 1)
+		}
+	}
+	return nil
+}
+
+func (s *Store) recoverRetained(seg *stored) error {
+	header, err := seg.header()
+	if err != nil {
+		return err
+	}
+	info, err := os.Stat(seg.dir)
+	if err != nil {
+		return err
+	}
+	if header == nil || seg.state.SealedBy == "" {
+		return os.RemoveAll(seg.dir)
+	}
+	// Its marker last changed just before it was confirmed.
+	s.keep(retained{seg, header.Table, info.ModTime()})
+	return nil
+}
+
+func (s *Store) recoverPaused() error {
+	text, err := os.ReadFile(s.path(pausedFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	var tables []segment.Table
+	if err := json.Unmarshal(text, &tables); err != nil {
+		s.log.Error().Err(err).Str("file", s.path(pausedFile)).Msg("the list of paused tables is damaged; all tables ship")
+	}
+	for _, table := range tables {
+		s.queue(table).setPaused(true)
+	}
+	return nil
+}

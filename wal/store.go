@@ -1,0 +1,281 @@
+package wal
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/gofrs/flock"
+	"github.com/google/renameio/v2"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/rs/zerolog"
+
+	"github.com/chproxy-wal/chproxy-wal/segment"
+)
+
+const (
+	lockFile   = "LOCK"
+	formatFile = "FORMAT"
+	pausedFile = "paused.json"
+
+	queuesDir     = "queues"
+	quarantineDir = "quarantine"
+	retainedDir   = "retained"
+	keysDir       = "keys"
+	streamsDir    = "streams"
+	scratchDir    = "tmp"
+
+	maxStreams   = 100_000
+	maxStreamAge = 30 * 24 * time.Hour
+)
+
+// Options bound a Store. A zero limit takes the default of the configuration.
+type Options struct {
+	MaxBytes int64
+	// MaxTableBytes returns a table's share of MaxBytes, or 0 for all of it.
+	MaxTableBytes func(segment.Table) int64
+	SegmentBytes  int64
+	MaxTables     int
+	// Retain is how long confirmed segments are kept.
+	Retain time.Duration
+
+	MaxKeys   int
+	MaxKeyAge time.Duration
+
+	Log          zerolog.Logger
+	FsyncSeconds prometheus.Observer
+}
+
+// Store is a data directory.
+type Store struct {
+	dir     string
+	options Options
+	log     zerolog.Logger
+	lock    *flock.Flock
+
+	space         space
+	keys, streams *keyring
+	sequence      atomic.Uint64
+	// openBytes and openLogs sum the unsealed logs, which tidwall/wal keeps in memory.
+	openBytes, openLogs atomic.Int64
+	// fault is why the last write failed, until one succeeds.
+	fault  atomic.Pointer[error]
+	closed atomic.Bool
+
+	mu     sync.Mutex
+	queues map[segment.Table]*Queue
+	added  chan struct{}
+
+	quarantine quarantine
+	retention  retention
+}
+
+// Open locks a data directory, creating it if need be, and recovers what it holds.
+func Open(dir string, options Options) (*Store, error) {
+	options.MaxBytes = cmp.Or(options.MaxBytes, 10<<30)
+	options.SegmentBytes = cmp.Or(options.SegmentBytes, 8<<20)
+	options.MaxTables = cmp.Or(options.MaxTables, 2000)
+	options.MaxKeys = cmp.Or(options.MaxKeys, 1_000_000)
+	options.MaxKeyAge = cmp.Or(options.MaxKeyAge, 24*time.Hour)
+	dir, err := filepath.Abs(dir)
+	if err != nil {
+		return nil, err
+	}
+	if err := makeDir(dir); err != nil {
+		return nil, err
+	}
+	lock, err := lockDir(dir)
+	if err != nil {
+		return nil, err
+	}
+	s := &Store{
+		dir: dir, options: options, log: options.Log, lock: lock,
+		space:      space{max: options.MaxBytes, freed: make(chan struct{})},
+		queues:     map[segment.Table]*Queue{},
+		added:      make(chan struct{}, 1),
+		quarantine: quarantine{entries: map[string]*entry{}},
+	}
+	if err := s.prepare(); err != nil {
+		return nil, errors.Join(err, lock.Close())
+	}
+	if err := s.recover(); err != nil {
+		return nil, errors.Join(err, lock.Close())
+	}
+	return s, nil
+}
+
+func lockDir(dir string) (*flock.Flock, error) {
+	lock := flock.New(filepath.Join(dir, lockFile))
+	locked, err := lock.TryLock()
+	if err == nil && !locked {
+		err = fmt.Errorf("data directory %s is locked: another chproxy-wal process uses it", dir)
+	}
+	return lock, err
+}
+
+func checkFormat(dir string) error {
+	text, err := os.ReadFile(filepath.Join(dir, formatFile))
+	if err != nil {
+		return err
+	}
+	// Each segment states its own version too, so a damaged FORMAT need not stop anything.
+	if version, _ := strconv.Atoi(strings.TrimSpace(string(text))); version > segment.Version {
+		return fmt.Errorf("data directory %s has format %d: %w", dir, version, segment.ErrVersion)
+	}
+	return nil
+}
+
+// prepare allocates nothing in a directory that has been opened before, so a full disk can start.
+func (s *Store) prepare() error {
+	err := checkFormat(s.dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		err = renameio.WriteFile(s.path(formatFile), fmt.Appendln(nil, segment.Version), filePerm)
+	}
+	if err != nil {
+		return err
+	}
+	for _, name := range []string{queuesDir, quarantineDir, retainedDir, keysDir, streamsDir, scratchDir} {
+		if err := os.MkdirAll(s.path(name), dirPerm); err != nil {
+			return err
+		}
+	}
+	leftovers, err := os.ReadDir(s.path(scratchDir))
+	for _, leftover := range leftovers {
+		err = errors.Join(err, os.RemoveAll(s.path(scratchDir, leftover.Name())))
+	}
+	// An earlier process may have died between any of its changes and their sync.
+	for _, dir := range []string{s.dir, s.path(queuesDir), s.path(quarantineDir)} {
+		err = errors.Join(err, syncNewDir(dir))
+	}
+	return err
+}
+
+func (s *Store) path(names ...string) string {
+	return filepath.Join(s.dir, filepath.Join(names...))
+}
+
+// Queue returns a table's queue. The result may be kept.
+func (s *Store) Queue(table segment.Table) (*Queue, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.queues[table] == nil && len(s.queues) >= s.options.MaxTables && !s.retireOne() {
+		return nil, ErrTooManyTables
+	}
+	return s.queueLocked(table), nil
+}
+
+// queue ignores the limit on tables, which must not hide rows that are already stored.
+func (s *Store) queue(table segment.Table) *Queue {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.queueLocked(table)
+}
+
+func (s *Store) queueLocked(table segment.Table) *Queue {
+	q := s.queues[table]
+	if q == nil {
+		q = newQueue(s, table)
+		s.queues[table] = q
+		signal(s.added)
+	}
+	return q
+}
+
+// retireOne forgets an idle queue, so that tables long gone do not use up the limit.
+func (s *Store) retireOne() bool {
+	for table, q := range s.queues {
+		if q.retire() {
+			delete(s.queues, table)
+			return true
+		}
+	}
+	return false
+}
+
+// Queues returns every queue, in no order.
+func (s *Store) Queues() []*Queue {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Collect(maps.Values(s.queues))
+}
+
+// Added signals one receiver that Queues has a new member.
+func (s *Store) Added() <-chan struct{} { return s.added }
+
+// Spool returns a scratch file on the store's disk, which vanishes when it is closed.
+func (s *Store) Spool() (*os.File, error) {
+	file, err := os.CreateTemp(s.path(scratchDir), "spool")
+	if err != nil {
+		return nil, err
+	}
+	if err := os.Remove(file.Name()); err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return file, nil
+}
+
+// Ready returns why batches cannot be stored now, or nil.
+func (s *Store) Ready() error {
+	if s.closed.Load() {
+		return ErrClosed
+	}
+	// A proxy that is not ready gets no traffic, so it must find out by itself that its disk is back.
+	if fault := s.fault.Load(); fault != nil {
+		if err := s.probe(); err != nil {
+			return *fault
+		}
+		s.noteWrite(nil)
+	}
+	if s.space.isFull() {
+		return fmt.Errorf("%w (storage.max_disk)", ErrFull)
+	}
+	return nil
+}
+
+func (s *Store) probe() error {
+	file, err := s.Spool()
+	if err != nil {
+		return err
+	}
+	_, err = file.Write(make([]byte, 64<<10))
+	return errors.Join(err, syncLog(file.Name(), file.Sync), file.Close())
+}
+
+// noteWrite keeps the disk's health, and logs only its changes.
+func (s *Store) noteWrite(err error) {
+	switch {
+	case err != nil:
+		if s.fault.Swap(&err) == nil {
+			s.log.Error().Err(err).Msg("cannot write to the data directory; inserts are refused until it works again")
+		}
+	case s.fault.Load() != nil && s.fault.Swap(nil) != nil:
+		s.log.Info().Msg("the data directory can be written again")
+	}
+}
+
+// Close refuses further batches, seals what is open and unlocks the directory. No Cargo may be out.
+func (s *Store) Close() error {
+	s.closed.Store(true)
+	for _, q := range s.Queues() {
+		q.seal(sealedByShutdown)
+	}
+	s.retention.stop()
+	return errors.Join(s.saveKeys(), s.lock.Close())
+}
+
+func signal(c chan struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}

@@ -1,0 +1,162 @@
+package wal
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/chproxy-wal/chproxy-wal/segment"
+)
+
+// logFile is the name that tidwall/wal gives a log's first file. Ours never get a second.
+const logFile = "00000000000000000001"
+
+// stored is a segment's directory.
+type stored struct {
+	dir      string
+	sequence uint64
+	id       segment.ID
+	created  time.Time
+	// marker is the name on disk, which may lag behind state. It belongs to whoever may change
+	// the segment: the appender while it is open, then the holder of the Cargo.
+	marker string
+	// unlisted are entries made from this segment that the marker does not account for yet.
+	unlisted []*entry
+	// gone closes when the segment has left its queue.
+	gone chan struct{}
+
+	// Guarded by the queue's mutex.
+	state   state
+	urgent  string
+	waiters map[int]*waiter
+}
+
+// dirName sorts by age and shows the table to whoever runs ls. The header is the authority.
+func dirName(sequence uint64, table segment.Table, id segment.ID) string {
+	label := url.PathEscape(table.String())
+	return fmt.Sprintf("%012d.%s.%s", sequence, label[:min(len(label), 160)], id)
+}
+
+// readStored reads a directory that dirName named, or returns nil for any other.
+func readStored(dir string) (*stored, error) {
+	name := filepath.Base(dir)
+	number, _, _ := strings.Cut(name, ".")
+	sequence, badNumber := strconv.ParseUint(number, 10, 64)
+	id, badID := segment.ParseID(name[strings.LastIndexByte(name, '.')+1:])
+	if badNumber != nil || badID != nil {
+		return nil, nil
+	}
+	seg := &stored{dir: dir, sequence: sequence, id: id, gone: make(chan struct{})}
+	return seg, seg.readMarker()
+}
+
+func (seg *stored) readMarker() error {
+	files, err := os.ReadDir(seg.dir)
+	for _, file := range files {
+		if s, ok := parseMarker(file.Name()); ok {
+			// Only a copy made while we ran can hold two; the one that has got further is the later.
+			if seg.state.SealedBy == "" || s.From > seg.state.From || s.From == seg.state.From && s.Flight != nil {
+				seg.marker, seg.state = file.Name(), s
+			}
+		} else if file.Name() == openMarker && seg.marker == "" {
+			seg.marker = openMarker
+		}
+	}
+	return err
+}
+
+var unknownTable = segment.Table{Database: "unknown", Name: "unknown"}
+
+// labelledTable guesses the table of a segment whose header is lost.
+func (seg *stored) labelledTable() segment.Table {
+	_, label, _ := strings.Cut(strings.TrimSuffix(filepath.Base(seg.dir), "."+seg.id.String()), ".")
+	if text, err := url.PathUnescape(label); err == nil {
+		if table, err := segment.ParseTable(text, ""); err == nil {
+			return table
+		}
+	}
+	return unknownTable
+}
+
+// mark brings the marker up to date, not yet durably.
+func (seg *stored) mark(s state) error {
+	name := s.marker()
+	if name == seg.marker {
+		return nil
+	}
+	if err := setMarker(seg.dir, seg.marker, name); err != nil {
+		return err
+	}
+	seg.marker = name
+	return nil
+}
+
+// logReader is a log opened for reading. A missing file reads as an empty one, so that its loss
+// is handled as damage.
+type logReader struct {
+	io.ReaderAt
+	size int64
+}
+
+func openLog(dir string) (*logReader, error) {
+	file, err := os.Open(filepath.Join(dir, logFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		return &logReader{ReaderAt: bytes.NewReader(nil)}, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	info, err := file.Stat()
+	if err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return &logReader{ReaderAt: file, size: info.Size()}, nil
+}
+
+func (r *logReader) close() {
+	if file, ok := r.ReaderAt.(io.Closer); ok {
+		_ = file.Close() // it was only read
+	}
+}
+
+// scan verifies the segment up to its extent, or to the end of its file if it has none yet.
+func (seg *stored) scan(s state) (*logReader, *segment.Index, error) {
+	log, err := openLog(seg.dir)
+	if err != nil {
+		return nil, nil, err
+	}
+	size := s.size
+	if s.SealedBy == "" {
+		size = log.size
+	}
+	index, err := segment.Scan(log, size, seg.id)
+	if err != nil {
+		log.close()
+		return nil, nil, fmt.Errorf("segment %s: %w", seg.dir, err)
+	}
+	return log, index, nil
+}
+
+// header reads as little of the segment as it can, so that start-up does not grow with the backlog.
+func (seg *stored) header() (*segment.Header, error) {
+	for size := int64(16 << 10); ; size *= 16 {
+		s := seg.state
+		s.size = min(s.size, size)
+		log, index, err := seg.scan(s)
+		if err != nil {
+			return nil, err
+		}
+		log.close()
+		if index.Header != nil || size >= seg.state.size {
+			return index.Header, nil
+		}
+	}
+}

@@ -1,0 +1,130 @@
+package wal
+
+import (
+	"context"
+	"net/http"
+
+	"github.com/chproxy-wal/chproxy-wal/segment"
+)
+
+// Rejection is the server's refusal of a batch, or ours in its place.
+type Rejection struct {
+	// Code is ClickHouse's exception code and Status its HTTP status.
+	Code, Status int
+	Message      string
+	// Quarantined means that the rows were kept. Otherwise nothing of them remains, their key included.
+	Quarantined bool
+}
+
+func (r *Rejection) Error() string { return r.Message }
+
+// waiter is a caller whose batch is stored but who has had no ack. All but done is guarded by the
+// queue's mutex.
+type waiter struct {
+	segment *stored
+	number  int
+	// key is scoped, or zero.
+	key segment.Key
+	// repeated means that another caller has had an ack for this batch.
+	repeated bool
+	done     chan outcome
+}
+
+type outcome struct {
+	written   int64
+	rejection *Rejection
+}
+
+func (q *Queue) enlist(w *waiter, seg *stored, number int, key segment.Key) {
+	w.segment, w.number = seg, number
+	if seg.waiters == nil {
+		seg.waiters = map[int]*waiter{}
+	}
+	seg.waiters[number] = w
+	if key != (segment.Key{}) {
+		w.key = q.scoped(key)
+		q.awaited[w.key] = w
+	}
+	if seg.urgent == "" {
+		seg.urgent = sealedByWaiter
+		signal(q.wake)
+	}
+}
+
+// delist reports whether the waiter was still listed. Whoever delists another's waiter owes it an outcome.
+func (q *Queue) delist(w *waiter) bool {
+	if w.segment.waiters[w.number] != w {
+		return false
+	}
+	delete(w.segment.waiters, w.number)
+	delete(q.awaited, w.key)
+	return true
+}
+
+// answer gives an outcome to those who wait for the batches before the number to.
+func (q *Queue) answer(seg *stored, to int, result outcome) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for number, w := range seg.waiters {
+		if number < to {
+			q.delist(w)
+			w.done <- result
+		}
+	}
+}
+
+func (q *Queue) patience(mode Mode) <-chan struct{} {
+	if mode == Verdict {
+		return q.whenHalted()
+	}
+	return nil
+}
+
+func (q *Queue) await(ctx context.Context, w *waiter, receipt Receipt, mode Mode) (Receipt, error) {
+	select {
+	case result := <-w.done:
+		return result.of(receipt)
+	case <-ctx.Done():
+	case <-q.patience(mode):
+	}
+	q.mu.Lock()
+	acked := q.delist(w)
+	q.mu.Unlock()
+	if acked {
+		return receipt, nil
+	}
+	return (<-w.done).of(receipt)
+}
+
+func (o outcome) of(receipt Receipt) (Receipt, error) {
+	if o.rejection != nil {
+		return receipt, o.rejection
+	}
+	receipt.Delivered, receipt.Written = true, o.written
+	return receipt, nil
+}
+
+// awaitOriginal waits for the batch that first had a key. Keys do not record where their batch
+// is, so it waits for all that is queued now.
+func (q *Queue) awaitOriginal(ctx context.Context, key segment.Key, mode Mode) (Receipt, error) {
+	receipt := Receipt{Duplicate: true}
+	if mode == Durable {
+		return receipt, nil
+	}
+	select {
+	case <-q.hurry(sealedByWaiter):
+	case <-ctx.Done():
+		return receipt, nil
+	case <-q.patience(mode):
+		return receipt, nil
+	}
+	if value, _ := q.store.keys.get(key); value == keyQuarantined {
+		const incorrectData = 117
+		return receipt, &Rejection{
+			Code: incorrectData, Status: http.StatusBadRequest, Quarantined: true,
+			Message: "Code: 117. DB::Exception: the first request with this key was acknowledged, then refused by the server, and went to quarantine. (INCORRECT_DATA)",
+		}
+	}
+	receipt.Delivered = true
+	return receipt, nil
+}
