@@ -1,0 +1,102 @@
+// Each view turns a reply of the /v1 routes into elements.
+
+import { button, h, pill, table } from './dom.js';
+import { between, bytes, clock, count, plural, span } from './format.js';
+
+const maxTables = 100;
+const maxEntries = 50;
+
+export const verdicts = {
+  healthy: { mark: '✓', title: 'Healthy' },
+  waiting: { mark: '…', title: 'Waiting' },
+  attention: { mark: '!', title: 'Needs attention' },
+};
+
+export const banner = (verdict, title, text, ...actions) =>
+  h(`div.verdict.${verdict}`, h('span.mark', { 'aria-hidden': 'true' }, verdicts[verdict].mark), h('div', h('h2', title), h('p', text)), actions);
+
+export const verdict = (status) =>
+  banner(status.verdict, verdicts[status.verdict].title, status.summary, button('Flush now', 'flush'));
+
+export const endpoints = (status) => status.endpoints.map((e) => h('p',
+  e.up ? pill('healthy', 'ClickHouse up') : pill('attention', 'ClickHouse down'),
+  h('code', e.url),
+  h('span.muted', `for ${span(between(e.since, status.time))}`, e.error && `: ${e.error}`)));
+
+const number = (value, format = count) => (value ? h('td.number', format(value)) : h('td.number.muted', '–'));
+const note = (text) => h('p.note', text);
+const section = (title, ...content) => h('div', h('h3', title), content);
+
+function capped(headings, items, most, row, empty, rest) {
+  if (!items.length) return note(empty);
+  return [table(headings, items.slice(0, most).map(row)), items.length > most && note(`${count(items.length - most)} more. ${rest}`)];
+}
+
+const guarantee = (t) => pill({ 'exactly-once': 'healthy', 'at-least-once': 'waiting' }[t.guarantee], t.guarantee);
+
+const tableRow = (t) => [
+  h('tr',
+    h('td.name', t.table),
+    h('td', pill(t.verdict, t.paused && t.verdict !== 'attention' ? 'paused' : t.verdict)),
+    number(t.pending_rows), number(t.pending_bytes, bytes), number(t.oldest_pending_seconds, span),
+    number(t.delivered_rows), number(t.quarantined_rows),
+    h('td', guarantee(t)),
+    h('td.buttons', t.paused ? button('Resume', 'resume', t.table) : button('Pause', 'pause', t.table), button('Details', 'showTable', t.table))),
+  (t.advice || t.last_error) && h(`tr.advice.${t.verdict}`, h('td.prose', { colspan: 9 },
+    h('div', t.advice && h('p', t.advice), t.last_error && h('code.muted.clamp', t.last_error)))),
+];
+
+export const tables = (list, filtered) => capped(
+  ['Table', 'State', '#Pending rows', '#On disk', '#Oldest', '#Delivered', '#Quarantined', 'Guarantee', ''],
+  list, maxTables, tableRow,
+  filtered ? 'No table matches.' : 'No table has been written to yet.', 'Use the filter to find them.');
+
+export const tableDetail = (t) => [
+  h('p', guarantee(t), ` ${plural(t.accepted_rows, 'row')} acknowledged, ${count(t.delivered_rows)} confirmed and `,
+    `${plural(t.possible_duplicates, 'possible duplicate')} since the start. ${plural(t.pending_segments, 'segment')} pending.`),
+  t.last_error && section('Why shipping waits', h('pre', t.last_error)),
+  t.risks?.length > 0 && section('Risks, and how to mend them', t.risks.map((risk) => [h('p', risk.problem), h('pre', risk.fix)])),
+  t.errors?.length > 0 && section('Errors by code', t.errors.map((e) => [
+    h('p', `${e.code ? `${e.code} ${e.name}` : 'No code'}: ${plural(e.count, 'time')}, last at ${clock(e.last_time)}`),
+    h('pre', e.last_message)])),
+];
+
+export const replayable = (entry) => entry.kind !== 'damaged' && entry.kind !== 'torn';
+
+const entryRow = (e) => h('tr',
+  h('td.name', e.table), h('td', clock(e.time)), h('td', pill(e.kind === 'torn' ? '' : 'attention', e.kind)), number(e.rows),
+  h('td.prose', h('code.clamp', e.reason)),
+  // Rows that may have landed are replayed from the dialog, under its warning.
+  h('td.buttons', replayable(e) && !e.may_have_landed && button('Replay', 'replay', e.id), button('Inspect', 'showEntry', e.id)));
+
+export const quarantine = (entries) => capped(
+  ['Table', 'Since', 'Kind', '#Rows', 'Reason', ''], entries, maxEntries, entryRow,
+  'Nothing is in quarantine.', '“chproxy-wal quarantine list” shows them all.');
+
+export const entryDetail = (e) => [
+  h('p.muted', `${plural(e.rows, 'row')} in ${bytes(e.bytes)}, ${e.kind} at ${clock(e.time)}. Entry `, h('code', e.id)),
+  e.may_have_landed && h('p.error', 'The table may hold these rows already. Look before you replay them.'),
+  section('Reason', h('pre', e.reason)),
+  e.sample?.length > 0 && section('First rows', h('pre', e.sample.join('\n'))),
+  replayable(e) && h('label', 'If columns were renamed: old:new, or old: to leave one out, separated by commas', h('input', { id: 'rename' })),
+];
+
+const shipmentRow = (s) => h('tr',
+  h('td', clock(s.time)), h('td.name', s.table),
+  h('td', pill(s.outcome === 'confirmed' ? 'healthy' : 'attention', s.outcome)),
+  number(s.rows), number(s.bytes, bytes), number(s.batches), number(s.gap_seconds, span), number(s.seconds, span), number(s.attempts),
+  h('td', s.sealed_by),
+  h('td.buttons', button('Parts', 'showShipment', s.query_id)));
+
+export const shipments = (list, filtered) => capped(
+  ['Time', 'Table', 'Outcome', '#Rows', '#Size', '#Batches', '#Gap', '#Took', '#Attempts', 'Sealed by', ''], list, list.length, shipmentRow,
+  filtered ? 'No recent shipment matches. A segment that is still pending has none.' : 'Nothing has been shipped since the start.');
+
+export const shipmentDetail = (s) => [
+  h('p', `${plural(s.rows, 'row')} to ${s.endpoint} at ${clock(s.time)}: batches ${s.first_batch} to ${s.first_batch + s.batches - 1} of segment `, h('code', s.segment)),
+  section('query_id', h('pre', s.query_id)),
+  section('Parts created', s.parts?.length
+    ? h('div.scroll', table(['Table', 'Partition', '#Rows', '#Size', 'Parts'], s.parts.map((p) =>
+      h('tr', h('td', p.table), h('td', p.partition), number(p.rows), number(p.bytes, bytes), h('td.prose', h('code', p.parts.join(' ')))))))
+    : h('p.muted', s.parts_error || 'system.part_log shows none yet. The server writes it every few seconds.')),
+];
