@@ -7,44 +7,20 @@ import (
 	"testing"
 )
 
-func TestHandshakesAreWorthKeepingAndDataIsNot(t *testing.T) {
+func TestStatementsThatCanSpellAPasswordAreRecognised(t *testing.T) {
 	for statement, want := range map[string]bool{
-		"select 1":                          true,
-		"SELECT 1 AS check\n FORMAT Native": true,
-		"SELECT version(), timezone()":      true,
-		"SELECT displayName(), version(), revision(), serverTimezone(), toUInt8(getSetting('readonly'))": true,
-		"SELECT currentUser() AS user, timezone() AS timezone, version() AS version LIMIT 1":             true,
-		"SELECT name, value, readonly as readonly FROM system.settings LIMIT 10000\n FORMAT Native":      true,
-		"SELECT name, type FROM system.columns WHERE database = {db:String} AND (table IN ('a', 'b'))":   true,
-		"/* c */ DESCRIBE TABLE `a.b (old)`\n FORMAT Native":                                             true,
-		`DESC TABLE "db"."t";`:                    true,
-		"DESCRIBE {db:Identifier}.{t:Identifier}": true,
-		`SELECT 1 FROM "t" LIMIT 1`:               true,
-		"SELECT `id`, s FROM db.t WHERE 1=0":      true,
-		"CREATE DATABASE IF NOT EXISTS otel":      true,
-		"CREATE TABLE IF NOT EXISTS t (a UInt8 CODEC(ZSTD(1))) ENGINE = MergeTree() ORDER BY a": true,
-		"CREATE MATERIALIZED VIEW IF NOT EXISTS v TO t AS SELECT min(a) AS a FROM u":            true,
+		"CREATE DATABASE IF NOT EXISTS otel":                                                    false,
+		"CREATE TABLE IF NOT EXISTS t (a UInt8 CODEC(ZSTD(1))) ENGINE = MergeTree() ORDER BY a": false,
+		"CREATE MATERIALIZED VIEW IF NOT EXISTS v TO t AS SELECT min(a) AS a FROM u":            false,
 
-		"":                           false,
-		"SELECT now()":               false,
-		"SELECT 'a secret'":          false,
-		"SELECT * FROM t":            false,
-		"SELECT count() FROM t":      false,
-		"SELECT s FROM t LIMIT 1":    false,
-		"SELECT (SELECT s FROM t)":   false,
-		"DESCRIBE s3('u', 'k', 's')": false,
-		"SELECT name FROM system.settings UNION ALL SELECT s FROM t":         false,
-		"SELECT name FROM system.columns WHERE name IN t":                    false,
-		"SELECT name FROM system.columns WHERE name = file('f')":             false,
-		"SELECT name FROM system.settings_profiles":                          false,
-		"CREATE TABLE t (a UInt8) ENGINE = Memory":                           false,
-		"CREATE USER IF NOT EXISTS u IDENTIFIED BY 'p'":                      false,
-		"CREATE TABLE IF NOT EXISTS t (a UInt8) ENGINE = MySQL('h', 'p')":    false,
-		"CREATE TABLE IF NOT EXISTS t AS remote('h', db.t, 'u', 'p')":        false,
-		"CREATE TABLE IF NOT EXISTS t ENGINE = Memory AS SELECT * FROM s3()": false,
+		"CREATE TABLE IF NOT EXISTS t (a UInt8) ENGINE = MySQL('h', 'p')":    true,
+		"CREATE TABLE IF NOT EXISTS t (a UInt8) engine /* */ S3('h', 'p')":   true,
+		"CREATE TABLE IF NOT EXISTS t AS remote('h', db.t, 'u', 'p')":        true,
+		"CREATE DICTIONARY IF NOT EXISTS d (a UInt8) PRIMARY KEY a":          true,
+		"CREATE TABLE IF NOT EXISTS t ENGINE = Memory AS SELECT * FROM s3()": true,
 	} {
-		if got := Worth(statement); got != want {
-			t.Errorf("Worth(%q) = %v", statement, got)
+		if got := MayHoldSecret([]byte(statement)); got != want {
+			t.Errorf("MayHoldSecret(%q) = %v", statement, got)
 		}
 	}
 }

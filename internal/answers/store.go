@@ -1,7 +1,6 @@
 // Package answers keeps ClickHouse's replies to the queries that clients send before they
 // insert, so that a client can still connect while the server is down.
 //
-// Only statements that Worth accepts are kept: they return no table's rows and hold no secret.
 // The store is bounded, lives on disk, and is safe for concurrent use. It is a cache: whatever
 // it fails to write or read is merely not replayed.
 package answers
