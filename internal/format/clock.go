@@ -64,8 +64,7 @@ func (c *clock) append(dst []byte, now time.Time) []byte {
 	value := now.Unix()
 	switch e := c.encoder; e.Kind {
 	case chtype.Date, chtype.Date32:
-		_, offset := now.In(c.zone.location).Zone()
-		value = floorDiv(value+int64(offset), secondsPerDay)
+		value = c.zone.day(now)
 	case chtype.DateTime64:
 		nanos := int64(now.Nanosecond())
 		value = value*powersOfTen[e.Scale] + (nanos-nanos%int64(c.tick))/powersOfTen[9-e.Scale]

@@ -27,11 +27,13 @@ type decoder struct {
 	done     bool // set by a step that has met the end of the data
 	inHeader bool // errors belong to no row
 
-	fields   []int  // for formats that go by position: each field's cell, or unknownCell
-	follower []int  // for JSONEachRow: the cell whose key came after each cell's last time
-	inArray  bool   // for JSONEachRow: the rows are wrapped in [ ]
-	name     []byte // a name that must outlive the scanner's scratch space
-	spans    []span // a stack of the elements of named tuples
+	fields   []int         // for formats that go by position: each field's cell, or unknownCell
+	follower []int         // for JSONEachRow: the cell whose key came after each cell's last time
+	inArray  bool          // for JSONEachRow: the rows are wrapped in [ ]
+	matched  int           // for guessing a header: the fields that look the part
+	wasCast  []literalKind // for Values, by cell: the literals that the server has had to cast
+	name     []byte        // a name that must outlive the scanner's scratch space
+	spans    []span        // a stack of the elements of named tuples
 }
 
 var decoders = sync.Pool{New: func() any {
@@ -46,7 +48,7 @@ func (p *Plan) Transcode(dst io.Writer, src io.Reader, now time.Time) (Result, e
 	d := decoders.Get().(*decoder)
 	result, err := d.run(p, dst, src, now)
 	d.src, d.dst = nil, nil
-	if max(cap(d.In), cap(d.Out), cap(d.scratch), cap(d.name)) <= mostPooled {
+	if max(cap(d.In), cap(d.Out), cap(d.scratch), cap(d.field), cap(d.name)) <= mostPooled {
 		decoders.Put(d)
 	}
 	return result, err
@@ -58,7 +60,7 @@ func (d *decoder) run(p *Plan, dst io.Writer, src io.Reader, now time.Time) (Res
 	d.Scanner.Reset(d.In[:0], p.limits)
 	d.partial = true
 	d.RowWriter.Reset(p.schema, d.Out[:0], now)
-	d.inStatement, d.zeroOmitted = p.listed, !p.omittedDefaults
+	d.inStatement, d.zeroOmitted, d.absentIsNull = p.listed, !p.omittedDefaults, false
 
 	err := d.more(p.limits.RowBytes)
 	if err == nil {

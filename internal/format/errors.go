@@ -53,26 +53,28 @@ type exception struct {
 }
 
 var (
-	duplicateColumn = exception{15, "DUPLICATE_COLUMN"}
-	noSuchColumn    = exception{16, "NO_SUCH_COLUMN_IN_TABLE"}
-	badEscape       = exception{25, "CANNOT_PARSE_ESCAPE_SEQUENCE"}
-	badQuoting      = exception{26, "CANNOT_PARSE_QUOTED_STRING"}
-	badInput        = exception{27, "CANNOT_PARSE_INPUT_ASSERTION_FAILED"}
-	badDate         = exception{38, "CANNOT_PARSE_DATE"}
-	badDateTime     = exception{41, "CANNOT_PARSE_DATETIME"}
-	illegalColumn   = exception{44, "ILLEGAL_COLUMN"}
-	outOfBound      = exception{69, "ARGUMENT_OUT_OF_BOUND"}
-	badNumber       = exception{72, "CANNOT_PARSE_NUMBER"}
-	unknownFormat   = exception{73, "UNKNOWN_FORMAT"}
-	incorrectData   = exception{117, "INCORRECT_DATA"}
-	stringTooLarge  = exception{131, "TOO_LARGE_STRING_SIZE"}
-	unequalArrays   = exception{190, "SIZES_OF_ARRAYS_DONT_MATCH"}
-	badUUID         = exception{376, "CANNOT_PARSE_UUID"}
-	decimalOverflow = exception{407, "DECIMAL_OVERFLOW"}
-	badBool         = exception{467, "CANNOT_PARSE_BOOL"}
-	badIPv4         = exception{675, "CANNOT_PARSE_IPV4"}
-	badIPv6         = exception{676, "CANNOT_PARSE_IPV6"}
-	unknownMember   = exception{691, "UNKNOWN_ELEMENT_OF_ENUM"}
+	duplicateColumn   = exception{15, "DUPLICATE_COLUMN"}
+	noSuchColumn      = exception{16, "NO_SUCH_COLUMN_IN_TABLE"}
+	badEscape         = exception{25, "CANNOT_PARSE_ESCAPE_SEQUENCE"}
+	badQuoting        = exception{26, "CANNOT_PARSE_QUOTED_STRING"}
+	badInput          = exception{27, "CANNOT_PARSE_INPUT_ASSERTION_FAILED"}
+	badDate           = exception{38, "CANNOT_PARSE_DATE"}
+	badDateTime       = exception{41, "CANNOT_PARSE_DATETIME"}
+	illegalColumn     = exception{44, "ILLEGAL_COLUMN"}
+	unknownIdentifier = exception{47, "UNKNOWN_IDENTIFIER"}
+	syntaxError       = exception{62, "SYNTAX_ERROR"}
+	outOfBound        = exception{69, "ARGUMENT_OUT_OF_BOUND"}
+	badNumber         = exception{72, "CANNOT_PARSE_NUMBER"}
+	unknownFormat     = exception{73, "UNKNOWN_FORMAT"}
+	incorrectData     = exception{117, "INCORRECT_DATA"}
+	stringTooLarge    = exception{131, "TOO_LARGE_STRING_SIZE"}
+	unequalArrays     = exception{190, "SIZES_OF_ARRAYS_DONT_MATCH"}
+	badUUID           = exception{376, "CANNOT_PARSE_UUID"}
+	decimalOverflow   = exception{407, "DECIMAL_OVERFLOW"}
+	badBool           = exception{467, "CANNOT_PARSE_BOOL"}
+	badIPv4           = exception{675, "CANNOT_PARSE_IPV4"}
+	badIPv6           = exception{676, "CANNOT_PARSE_IPV6"}
+	unknownMember     = exception{691, "UNKNOWN_ELEMENT_OF_ENUM"}
 )
 
 func (x exception) because(cause string) *Error {

@@ -48,6 +48,9 @@ var syntaxes = func() map[string]syntax {
 		}
 	}
 	add(syntax{family: familyJSON, read: readJSONEachRow}, "JSONEachRow", "JSONLines", "NDJSON", "JSONL")
-	_ = withHeaders
+	withHeaders(syntax{family: familyRowBinary, read: readRowBinary}, "RowBinary")
+	add(syntax{family: familyRowBinary, read: readRowBinary, defaults: true}, "RowBinaryWithDefaults")
+	add(syntax{family: familyRowBinary, read: readRowBinary, names: true, types: true, defaults: true}, "RowBinaryWithNamesAndTypesAndDefaults")
+	add(syntax{family: familyNative, read: readNative}, "Native")
 	return all
 }()

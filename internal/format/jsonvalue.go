@@ -39,7 +39,7 @@ func (d *decoder) jsonValue(e *Encoder) error {
 		d.Out = append(d.Out, 0)
 		return d.jsonValue(e.Elems[0])
 	case chtype.Array, chtype.Map:
-		return d.jsonList(e)
+		return d.list(e, (*decoder).jsonElement)
 	case chtype.Tuple:
 		if len(e.Fields) > 0 {
 			return d.jsonNamedTuple(e)
@@ -130,57 +130,12 @@ func (d *decoder) jsonBare(e *Encoder) error {
 	return d.judge(e, word, outcome)
 }
 
-// jsonList reads an Array or a Map. Either may end in a comma.
-func (d *decoder) jsonList(e *Encoder) error {
-	opening := byte('[')
-	if e.Kind == chtype.Map {
-		opening = '{'
-	}
-	if !d.Take(opening) {
-		return d.notComposite(e, opening)
-	}
-	place, n := d.BeginList(), 0
-	for ; d.SkipSpace() != opening+2; n++ {
-		if err := d.jsonElement(e.Elems[0]); err != nil {
-			return err
-		}
-		if e.Kind == chtype.Map {
-			if err := d.expect(':'); err != nil {
-				return err
-			}
-			if err := d.jsonElement(e.Elems[1]); err != nil {
-				return err
-			}
-		}
-		if d.SkipSpace() != opening+2 && !d.Take(',') {
-			return d.expected("',' or '" + string(rune(opening+2)) + "'")
-		}
-	}
-	d.Pos++
-	d.EndList(place, n)
-	return nil
-}
-
-func (d *decoder) notComposite(e *Encoder, opening byte) error {
-	if d.Peek() == 'n' && !e.known {
-		return unsure("type " + e.Name)
-	}
-	return d.expected("'" + string(rune(opening)) + "'")
-}
-
 func (d *decoder) jsonTuple(e *Encoder) error {
 	if !d.Take('[') {
 		return d.notComposite(e, '[')
 	}
-	for i, elem := range e.Elems {
-		if i > 0 {
-			if err := d.expect(','); err != nil {
-				return err
-			}
-		}
-		if err := d.jsonElement(elem); err != nil {
-			return err
-		}
+	if err := d.elements(e, (*decoder).jsonElement); err != nil {
+		return err
 	}
 	return d.expect(']')
 }

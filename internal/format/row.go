@@ -23,11 +23,12 @@ const (
 type RowWriter struct {
 	Out []byte
 
-	cells       []Cell
-	nested      [][]int
-	now         time.Time
-	inStatement []bool // by cell; nil means all
-	zeroOmitted bool   // the statement's columns take their type's zero instead of their DEFAULT
+	cells        []Cell
+	nested       [][]int
+	now          time.Time
+	inStatement  []bool // by cell; nil means all
+	zeroOmitted  bool   // the statement's columns take their type's zero instead of their DEFAULT
+	absentIsNull bool   // the statement's columns, if a row lacks them, are as after Default
 
 	row      uint64 // numbers the rows, so that given needs no clearing
 	given    []givenCell
@@ -123,7 +124,8 @@ func (w *RowWriter) EndRow() error {
 
 // appendOmitted appends the cell, marker included, of a column that a row does not mention.
 func (w *RowWriter) appendOmitted(dst []byte, cell int) []byte {
-	if c := &w.cells[cell]; c.Encoder.hasEnum && (c.Expression == "" || w.zeroOmitted && w.inStatement[cell]) {
+	c := &w.cells[cell]
+	if c.Encoder.hasEnum && (!w.absentIsNull || !w.inStatement[cell]) && (c.Expression == "" || w.zeroOmitted && w.inStatement[cell]) {
 		return c.Encoder.AppendLowest(append(dst, valueFollows))
 	}
 	return w.appendDefault(dst, cell)

@@ -19,6 +19,7 @@ type Scanner struct {
 	partial  bool // In is a window, and more may follow
 	maxDepth int
 	scratch  []byte
+	field    []byte // a CSV field, which may hold strings that need scratch
 }
 
 // Reset makes s read in, which is all of the input.

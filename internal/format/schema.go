@@ -12,6 +12,7 @@ type Schema struct {
 	// Columns are all of the table's columns, insertable or not.
 	Columns []chtype.Column
 
+	zone    *zone // the server's
 	cells   []Cell
 	nested  [][]int // the cells of each Nested structure
 	profile map[string]string
@@ -29,7 +30,7 @@ type Cell struct {
 // each of ProfileSettings and of every setting that the account changes. A type or a zone that is
 // unknown here is no error: it makes a plan unsure once a row needs it.
 func NewSchema(columns []chtype.Column, serverZone string, profile map[string]string) (*Schema, error) {
-	s := &Schema{Columns: columns, profile: profile}
+	s := &Schema{Columns: columns, zone: loadZone(serverZone), profile: profile}
 	structures := map[string]int{}
 	for i, column := range chtype.Layout(columns) {
 		t, err := chtype.Parse(column.Type)

@@ -16,6 +16,7 @@ type options struct {
 	useTypes        bool
 	importNested    bool
 	times           timeSyntax
+	castTimes       timeSyntax // for a string that is cast, not parsed as a column's value
 	preciseFloats   bool
 
 	boolsAsNumbers   bool
@@ -59,7 +60,18 @@ func flag(families family, standard string, field func(*options) *bool) setting 
 	}}
 }
 
-const nameMatching = "input_format_column_name_matching_mode"
+func timeSetting(families family, field func(*options) *timeSyntax) setting {
+	return setting{families, "best_effort", func(o *options, value string) (ok bool) {
+		*field(o), ok = map[string]timeSyntax{"basic": basicTimes, "best_effort": bestEffortTimes, "best_effort_us": bestEffortUSTimes}[value]
+		return ok
+	}}
+}
+
+// Settings that older servers lack.
+const (
+	nameMatching     = "input_format_column_name_matching_mode"
+	castTimesSetting = "cast_string_to_date_time_mode"
+)
 
 var settings = map[string]setting{
 	"input_format_skip_unknown_fields":         flag(familyAll, "1", func(o *options) *bool { return &o.skipUnknown }),
@@ -68,7 +80,8 @@ var settings = map[string]setting{
 	"input_format_with_names_use_header":       flag(familyAll, "1", func(o *options) *bool { return &o.useNames }),
 	"input_format_with_types_use_header":       flag(familyAll, "1", func(o *options) *bool { return &o.useTypes }),
 	"precise_float_parsing":                    flag(familyText, "1", func(o *options) *bool { return &o.preciseFloats }),
-	"date_time_input_format":                   {familyText, "best_effort", setTimeSyntax},
+	"date_time_input_format":                   timeSetting(familyText, func(o *options) *timeSyntax { return &o.times }),
+	castTimesSetting:                           timeSetting(familyValues|familyNative, func(o *options) *timeSyntax { return &o.castTimes }),
 	nameMatching:                               {familyAll, "auto", setNameMatching},
 
 	"input_format_import_nested_json":                            flag(familyJSON, "0", func(o *options) *bool { return &o.importNested }),
@@ -112,7 +125,6 @@ var settings = map[string]setting{
 	"bool_false_representation":                     {familyText, "false", nil},
 	"allow_special_bool_values_inside_variant":      {familyText, "0", nil},
 	"cast_ipv4_ipv6_default_on_conversion_error":    {familyValues | familyNative, "0", nil},
-	"cast_string_to_date_time_mode":                 {familyValues | familyNative, "best_effort", nil},
 
 	"input_format_json_named_tuples_as_objects":                      {familyJSON, "1", nil},
 	"input_format_json_ignore_unknown_keys_in_named_tuple":           {familyJSON, "1", nil},
@@ -184,10 +196,7 @@ func IsParseSetting(name string) bool {
 // ProfileSettings lists the settings that a profile must hold even if the account leaves them
 // alone, because their defaults differ between versions of ClickHouse.
 func ProfileSettings() []string {
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(settings)), func(name string) bool {
-		// Its old default only matters to casts of text to time, and those are not transcoded.
-		return name == "cast_string_to_date_time_mode"
-	})
+	return slices.Sorted(maps.Keys(settings))
 }
 
 func resolveOptions(f family, profile, request map[string]string) (options, error) {
@@ -196,7 +205,7 @@ func resolveOptions(f family, profile, request map[string]string) (options, erro
 		values[name] = s.standard
 	}
 	if _, complete := profile["date_time_input_format"]; complete {
-		values[nameMatching] = "match_case" // what a server too old to have the setting does
+		values[nameMatching], values[castTimesSetting] = "match_case", "basic" // what a server without them does
 	}
 	maps.Copy(values, profile)
 	// The profile's own level of compatibility already shows in its other settings.
@@ -234,11 +243,6 @@ func canonical(value string) string {
 		return "0"
 	}
 	return value
-}
-
-func setTimeSyntax(o *options, value string) (ok bool) {
-	o.times, ok = map[string]timeSyntax{"basic": basicTimes, "best_effort": bestEffortTimes, "best_effort_us": bestEffortUSTimes}[value]
-	return ok
 }
 
 func setNameMatching(o *options, value string) bool {

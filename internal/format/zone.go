@@ -1,6 +1,7 @@
 package format
 
 import (
+	"regexp"
 	"sync"
 	"time"
 	_ "time/tzdata" // the host may have no zone files
@@ -29,13 +30,19 @@ type period struct {
 
 var zones sync.Map // zone name to *zone
 
+// zoneName admits one spelling of each zone, which bounds zones although Values can name any.
+var zoneName = regexp.MustCompile(`^[A-Z][\w+-]*(/[A-Z][\w+-]*){0,2}$`)
+
 // loadZone returns nil for a zone that is unknown here.
 func loadZone(name string) *zone {
 	if cached, ok := zones.Load(name); ok {
 		return cached.(*zone)
 	}
+	if !zoneName.MatchString(name) || name == "Local" {
+		return nil
+	}
 	location, err := time.LoadLocation(name)
-	if err != nil || name == "" || name == "Local" {
+	if err != nil {
 		return nil
 	}
 	z := &zone{location: location}
@@ -100,6 +107,12 @@ func (z *zone) irregular(i int, wall int64) bool {
 	timeOfDay := start - floorDiv(start, secondsPerDay)*secondsPerDay
 	atMidnight := timeOfDay+min(shift, 0) <= 0 || timeOfDay+max(shift, 0) >= secondsPerDay
 	return atMidnight && wall >= start-7200 && wall < start+7200
+}
+
+// day returns the number of the day that the zone's calendars show at t.
+func (z *zone) day(t time.Time) int64 {
+	_, offset := t.In(z.location).Zone()
+	return floorDiv(t.Unix()+int64(offset), secondsPerDay)
 }
 
 func floorDiv(a, b int64) int64 {

@@ -1,0 +1,229 @@
+package format
+
+import (
+	"bytes"
+
+	"github.com/chproxy-wal/chproxy-wal/internal/chtype"
+)
+
+func readCSV(d *decoder) error {
+	if err := d.header((*decoder).csvPrefix); err != nil {
+		return err
+	}
+	return d.each((*decoder).csvRow)
+}
+
+func (d *decoder) csvPrefix() error { return d.linePrefix((*decoder).csvLine) }
+
+// CSVQuoted consumes a field that starts with a quote, in which a doubled quote stands for one.
+// closed is false if the input ends inside it. The text survives the calls of other methods.
+func (s *Scanner) CSVQuoted() (text []byte, closed bool) {
+	quote := s.In[s.Pos]
+	s.Pos++
+	s.field = s.field[:0]
+	for {
+		start, end := s.Pos, indexAny(s.In, s.Pos, quote, quote, quote)
+		s.Pos = end
+		closed = s.Take(quote)
+		if s.Take(quote) {
+			s.field = append(s.field, s.In[start:end+1]...)
+		} else if len(s.field) == 0 {
+			return s.In[start:end], closed
+		} else {
+			s.field = append(s.field, s.In[start:end]...)
+			return s.field, closed
+		}
+	}
+}
+
+// CSVBare consumes a field without quotes, and returns it without the blanks at its end.
+func (s *Scanner) CSVBare(delimiter byte) []byte {
+	start := s.Pos
+	s.Pos = indexAny(s.In, start, delimiter, '\n', '\n')
+	if s.Pos > start && s.In[s.Pos-1] == '\r' && s.Peek() != delimiter {
+		s.Pos--
+	}
+	end := s.Pos
+	for end > start && isBlank(s.In[end-1]) {
+		end--
+	}
+	return s.In[start:end]
+}
+
+func isBlank(c byte) bool { return c == ' ' || c == '\t' }
+
+func (s *Scanner) skipBlanks() {
+	for isBlank(s.Peek()) {
+		s.Pos++
+	}
+}
+
+func (s *Scanner) atLineEnd() bool { return s.AtEnd() || s.Peek() == '\n' || s.Peek() == '\r' }
+
+// csvString reads a field as text. The server takes the end of the data for a closing quote.
+func (d *decoder) csvString() []byte {
+	if c := d.Peek(); c == '"' || c == '\'' && d.singleQuotes {
+		text, _ := d.CSVQuoted()
+		return text
+	}
+	return d.CSVBare(d.delimiter)
+}
+
+func (d *decoder) csvLine(visit func(*decoder, int, []byte) error) (int, error) {
+	for i := 0; ; i++ {
+		d.skipBlanks()
+		if err := visit(d, i, d.csvString()); err != nil {
+			return 0, err
+		}
+		if d.skipBlanks(); !d.Take(d.delimiter) {
+			return i + 1, d.csvLineEnd()
+		}
+	}
+}
+
+func (d *decoder) csvLineEnd() error {
+	switch {
+	case d.Take('\n'):
+		d.Take('\r')
+	case d.AtEnd() || d.TakeText("\r\n"):
+	case d.Peek() == '\r':
+		return d.doubt("a lone carriage return:", d.ahead())
+	default:
+		return d.refuse(incorrectData, "expected the end of the row before", d.ahead())
+	}
+	return nil
+}
+
+func (d *decoder) csvRow() (err error) {
+	if d.done, err = d.atLastLine("\r\n"); d.done || err != nil {
+		return err
+	}
+	d.BeginRow()
+	for i, cell := range d.fields {
+		if i > 0 && !d.Take(d.delimiter) {
+			if d.variableWidth && d.atLineEnd() {
+				break
+			}
+			return d.expected("'" + string(rune(d.delimiter)) + "' and another field")
+		}
+		if i == 0 && d.variableWidth && d.atLineEnd() {
+			break
+		}
+		if d.skipBlanks(); cell < 0 {
+			d.csvString()
+		} else if err := d.csvCell(cell, i == len(d.fields)-1); err != nil {
+			return err
+		}
+		d.skipBlanks()
+	}
+	for d.Take(d.delimiter) {
+		if d.skipBlanks(); !d.variableWidth {
+			break // one delimiter too many is forgiven
+		}
+		d.csvString()
+		d.skipBlanks()
+	}
+	if err := d.csvLineEnd(); err != nil {
+		return err
+	}
+	return d.finishRow()
+}
+
+func (d *decoder) csvCell(cell int, last bool) (err error) {
+	e := d.cells[cell].Encoder
+	d.BeginCell(cell)
+	switch {
+	case !e.known:
+		return unsure("type " + e.Name)
+	case d.emptyAsDefault && (d.Peek() == d.delimiter || last && d.atLineEnd()),
+		e.Kind != chtype.Nullable && d.nullAsDefault && d.csvNull():
+		d.Default()
+	default:
+		err = d.csvValue(e)
+	}
+	if err == nil {
+		d.EndCell()
+	}
+	return err
+}
+
+func (d *decoder) csvNull() bool {
+	start := d.Pos
+	if (d.nullText == "" || d.Peek() == d.nullText[0]) && d.TakeText(d.nullText) && (d.Peek() == d.delimiter || d.atLineEnd()) {
+		return true
+	}
+	d.Pos = start
+	return false
+}
+
+func (d *decoder) csvValue(e *Encoder) error {
+	switch e.Kind {
+	case chtype.Nullable:
+		if d.csvNull() {
+			d.Out = append(d.Out, 1)
+			return nil
+		}
+		d.Out = append(d.Out, 0)
+		return d.csvValue(e.Elems[0])
+	case chtype.Tuple:
+		return d.csvTuple(e)
+	case chtype.Array, chtype.Map, chtype.JSON, chtype.String, chtype.FixedString, chtype.Enum:
+		if d.AtEnd() {
+			return d.doubt("a missing last field of type "+e.Name, nil)
+		}
+		if text := d.csvString(); e.Kind == chtype.JSON {
+			return d.object(e, text)
+		} else if len(e.Elems) > 0 {
+			return d.quotedField(e, text)
+		} else {
+			return d.scalar(e, text)
+		}
+	default:
+	}
+	// The other types are parsed in place, where either kind of quote counts.
+	start := d.Pos
+	if c := d.Peek(); c != '"' && c != '\'' {
+		text := d.CSVBare(d.delimiter)
+		if padded := len(text) < d.Pos-start; padded && !e.isNumber() && e.Kind != chtype.Date || d.AtEnd() && len(text) == 0 ||
+			d.delimiter == ',' && e.zone != nil && bytes.IndexByte(text, '\r') >= 0 {
+			return d.doubt("a value of type "+e.Name+" spelt", d.In[start:d.Pos])
+		}
+		return d.unquotedScalar(e, text)
+	}
+	text, closed := d.CSVQuoted()
+	if !closed || e.Kind == chtype.Bool {
+		return d.judge(e, d.In[start:d.Pos], max(Invalid, unsureIf(e.Kind == chtype.IPv4 || e.Kind == chtype.IPv6)))
+	}
+	return d.scalar(e, text)
+}
+
+func unsureIf(condition bool) Outcome {
+	if condition {
+		return Unsure
+	}
+	return Exact
+}
+
+// unquotedScalar is scalar for a field that only a delimiter ends. The server's date parsers take
+// any byte for a separator, and so may find the rest of a short date in the next fields.
+func (d *decoder) unquotedScalar(e *Encoder, text []byte) error {
+	if len(text) < 8 && (e.Kind == chtype.Date || e.Kind == chtype.Date32 || e.zone != nil) && countDigits(text) == 4 {
+		return d.judge(e, text, Unsure)
+	}
+	return d.scalar(e, text)
+}
+
+// csvTuple reads a tuple, each of whose elements is a field of its own.
+func (d *decoder) csvTuple(e *Encoder) error {
+	for i, elem := range e.Elems {
+		if d.skipBlanks(); i > 0 && !d.Take(d.delimiter) {
+			return d.expected("'" + string(rune(d.delimiter)) + "' and the tuple's next element")
+		}
+		if d.skipBlanks(); d.nullAsDefault && d.csvNull() {
+			d.Out = elem.appendZero(d.Out)
+		} else if err := d.csvValue(elem); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,237 @@
+package format
+
+import (
+	"bytes"
+
+	"github.com/chproxy-wal/chproxy-wal/internal/chtype"
+)
+
+// Unescape consumes text with backslash escapes up to the first unescaped a or b, or to the end of
+// the input, and returns what it stands for.
+func (s *Scanner) Unescape(a, b byte) ([]byte, error) {
+	start := s.Pos
+	if s.Pos = indexAny(s.In, start, a, b, '\\'); s.Peek() != '\\' {
+		return s.In[start:s.Pos], nil
+	}
+	var err error
+	s.Pos = start
+	s.scratch, err = s.appendUnescaped(s.scratch[:0], a, b)
+	return s.scratch, err
+}
+
+func (s *Scanner) appendUnescaped(text []byte, a, b byte) ([]byte, error) {
+	for {
+		end := indexAny(s.In, s.Pos, a, b, '\\')
+		text = append(text, s.In[s.Pos:end]...)
+		if s.Pos = end; !s.Take('\\') {
+			return text, nil
+		}
+		if s.AtEnd() {
+			return text, s.refuse(badEscape, "the data ends in", s.In[end:])
+		}
+		c := s.In[s.Pos]
+		s.Pos++
+		switch {
+		case c == 'x':
+			digits := s.ahead()
+			if len(digits) < 2 || hexValues[digits[0]]|hexValues[digits[1]] == 0xff {
+				return text, s.doubt(`a \x escape before`, digits)
+			}
+			text = append(text, hexValues[digits[0]]<<4|hexValues[digits[1]])
+			s.Pos += 2
+		case c == 'N':
+		case c == '0' || controlEscapes[c] != 0:
+			text = append(text, controlEscapes[c])
+		case c < ' ' || c == '\\' || c == '\'' || c == '"' || c == '`' || c == '/' || c == '=':
+			text = append(text, c)
+		default: // kept whole, for the sake of regular expressions and LIKE patterns
+			text = append(text, '\\', c)
+		}
+	}
+}
+
+// SQLString consumes a string in single quotes and returns what it stands for.
+func (s *Scanner) SQLString() ([]byte, error) {
+	start := s.Pos
+	if !s.Take('\'') {
+		return nil, s.expected("a string in single quotes")
+	}
+	text, err := s.Unescape('\'', '\'')
+	if err == nil && s.TakeText("''") {
+		s.scratch = append(s.scratch[:0], text...)
+		for again := true; again && err == nil; again = s.TakeText("''") {
+			s.scratch, err = s.appendUnescaped(append(s.scratch, '\''), '\'', '\'')
+		}
+		text = s.scratch
+	}
+	if err == nil && !s.Take('\'') {
+		err = s.unclosed(start)
+	}
+	return text, err
+}
+
+// takeKeyword consumes a word, given in lower case, if it comes next in any case.
+func (s *Scanner) takeKeyword(word string) bool {
+	rest := s.In[s.Pos:]
+	if len(rest) < len(word) || rest[0]|0x20 != word[0] || !bytes.EqualFold(rest[:len(word)], []byte(word)) {
+		return false
+	}
+	s.Pos += len(word)
+	return true
+}
+
+// quotedElement reads a value inside another.
+func (d *decoder) quotedElement(e *Encoder) error {
+	d.SkipSpace()
+	if e.known && d.nullAsDefault && d.takeKeyword("null") {
+		d.Out = e.appendZero(d.Out)
+	} else if err := d.quotedValue(e); err != nil {
+		return err
+	}
+	return d.checkGrowth()
+}
+
+// quotedValue reads a value spelt as in SQL: the form of Values, and of the arrays, maps and
+// tuples of CSV and TabSeparated.
+func (d *decoder) quotedValue(e *Encoder) error {
+	switch e.Kind {
+	case chtype.Nullable:
+		if d.takeKeyword("null") {
+			d.Out = append(d.Out, 1)
+			return nil
+		}
+		d.Out = append(d.Out, 0)
+		return d.quotedValue(e.Elems[0])
+	case chtype.Array, chtype.Map:
+		return d.list(e, (*decoder).quotedElement)
+	case chtype.Tuple:
+		return d.quotedTuple(e)
+	case chtype.Other:
+		return unsure("type " + e.Name)
+	default:
+	}
+	if d.Peek() != '\'' {
+		return d.quotedWord(e)
+	}
+	start := d.Pos
+	text, err := d.SQLString()
+	switch {
+	case err != nil:
+		return err
+	case e.Kind == chtype.JSON:
+		return d.object(e, text)
+	case e.Kind == chtype.String || e.Kind == chtype.FixedString || e.Kind == chtype.Enum:
+	case d.Pos-start-2 != len(text):
+		return d.doubt("escapes in a value of type "+e.Name+":", d.In[start:d.Pos])
+	case e.isNumber():
+		return d.judge(e, d.In[start:d.Pos], Invalid)
+	}
+	return d.scalar(e, text)
+}
+
+func (e *Encoder) isNumber() bool {
+	return e.Kind == chtype.Int || e.Kind == chtype.UInt || e.Kind == chtype.Float || e.Kind == chtype.Decimal
+}
+
+func (d *decoder) quotedWord(e *Encoder) error {
+	word := d.Word()
+	outcome := Invalid
+	switch {
+	case len(word) == 0:
+		if word = d.ahead(); len(word) > 0 && bytes.IndexByte([]byte(",:)]}"), word[0]) >= 0 {
+			outcome = Unsure
+		}
+	case e.isNumber():
+		return d.scalar(e, word)
+	case e.Kind == chtype.Bool:
+		if outcome = Unsure; bytes.EqualFold(word, []byte("true")) || bytes.EqualFold(word, []byte("false")) {
+			return d.scalar(e, word)
+		}
+	case e.Kind == chtype.DateTime || e.Kind == chtype.DateTime64:
+		d.Out, outcome = e.appendTicks(d.Out, word)
+	}
+	return d.judge(e, word, outcome)
+}
+
+func (d *decoder) quotedTuple(e *Encoder) error {
+	if !d.Take('(') {
+		return d.notComposite(e, '(')
+	}
+	if err := d.elements(e, (*decoder).quotedElement); err != nil {
+		return err
+	}
+	if d.SkipSpace(); len(e.Elems) == 1 {
+		d.Take(',')
+	}
+	return d.expect(')')
+}
+
+// elements reads a tuple's elements, with commas between them.
+func (d *decoder) elements(e *Encoder, element func(*decoder, *Encoder) error) error {
+	for i, elem := range e.Elems {
+		if i > 0 {
+			if err := d.expect(','); err != nil {
+				return err
+			}
+		}
+		if err := element(d, elem); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// list reads an Array or a Map, in JSON or as in SQL. Either may end in a comma.
+func (d *decoder) list(e *Encoder, element func(*decoder, *Encoder) error) error {
+	opening, closing := byte('['), byte(']')
+	if e.Kind == chtype.Map {
+		opening, closing = '{', '}'
+	}
+	if !d.Take(opening) {
+		return d.notComposite(e, opening)
+	}
+	place, n := d.BeginList(), 0
+	for ; d.SkipSpace() != closing; n++ {
+		if err := element(d, e.Elems[0]); err != nil {
+			return err
+		}
+		if e.Kind == chtype.Map {
+			if err := d.expect(':'); err != nil {
+				return err
+			}
+			if err := element(d, e.Elems[1]); err != nil {
+				return err
+			}
+		}
+		if d.SkipSpace() != closing && !d.Take(',') {
+			return d.expected("',' or '" + string(rune(closing)) + "'")
+		}
+	}
+	d.Pos++
+	d.EndList(place, n)
+	return nil
+}
+
+func (d *decoder) notComposite(e *Encoder, opening byte) error {
+	if !e.known {
+		return unsure("type " + e.Name)
+	}
+	return d.expected("'" + string(rune(opening)) + "'")
+}
+
+// quotedField reads a text that is one whole Array, Map or Tuple. It must not lie in d.scratch.
+func (d *decoder) quotedField(e *Encoder, text []byte) error {
+	in, pos, partial := d.In, d.Pos, d.partial
+	d.In, d.Pos, d.partial = text, 0, false
+	var err error
+	if e.Kind == chtype.Array && len(text) > 0 && text[0] != '[' && d.syntax.family == familyCSV {
+		// CSV lets an array go without its brackets; that it starts badly is all that is sure.
+		if err = d.quotedElement(e.Elems[0]); err == nil {
+			err = d.doubt("an array without brackets:", text)
+		}
+	} else if err = d.quotedValue(e); err == nil && !d.AtEnd() {
+		err = d.doubt("text after the end of", text)
+	}
+	d.In, d.Pos, d.partial = in, pos, partial
+	return err
+}
