@@ -74,13 +74,6 @@ func (c *Cargo) Progress() Progress { return c.segment.state.Progress }
 // Done reports whether no batch is left.
 func (c *Cargo) Done() bool { return c.segment.state.finished() }
 
-// Awaited reports whether a caller still waits for the answer to a batch.
-func (c *Cargo) Awaited(number int) bool {
-	c.queue.mu.Lock()
-	defer c.queue.mu.Unlock()
-	return c.segment.waiters[number] != nil
-}
-
 func (c *Cargo) update(change func(*state)) {
 	c.queue.mu.Lock()
 	defer c.queue.mu.Unlock()

@@ -28,7 +28,9 @@ func syncPath(point failpoint.Point, path string) error {
 
 func syncNewDir(dir string) error { return syncPath(failpoint.SyncNewDir, dir) }
 
-func syncLog(path string, sync func() error) error { return failpoint.Do(failpoint.SyncLog, path, sync) }
+func syncLog(path string, sync func() error) error {
+	return failpoint.Do(failpoint.SyncLog, path, sync)
+}
 
 // makeDir creates a directory and those above it, and syncs the entry of each that it creates.
 func makeDir(dir string) error {

@@ -40,6 +40,8 @@ type Flight struct {
 	Endpoint string
 	// Digest is the end of its token.
 	Digest string
+	// Window names the servers that remember its token. It is empty if the table does not deduplicate.
+	Window string
 	// Since is when it began, to the millisecond.
 	Since time.Time
 }
@@ -77,7 +79,7 @@ func (s state) marker() string {
 		name += ",keys=1"
 	}
 	if f := s.Flight; f != nil {
-		name += fmt.Sprintf(",sent=%d,to=%d,endpoint=%s,digest=%s", f.Since.UnixMilli(), f.To, f.Endpoint, f.Digest)
+		name += fmt.Sprintf(",sent=%d,to=%d,endpoint=%s,digest=%s,window=%s", f.Since.UnixMilli(), f.To, f.Endpoint, f.Digest, f.Window)
 	}
 	return name
 }
@@ -97,7 +99,10 @@ func parseMarker(name string) (s state, ok bool) {
 		size:     number("size"), rows: number("rows"), unsavedKeys: number("keys") == 1,
 	}
 	if fields["sent"] != "" {
-		s.Flight = &Flight{To: int(number("to")), Endpoint: fields["endpoint"], Digest: fields["digest"], Since: time.UnixMilli(number("sent"))}
+		s.Flight = &Flight{
+			To: int(number("to")), Since: time.UnixMilli(number("sent")),
+			Endpoint: fields["endpoint"], Digest: fields["digest"], Window: fields["window"],
+		}
 	}
 	if s.SealedBy == "" || s.marker() != name {
 		return state{}, false
