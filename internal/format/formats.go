@@ -48,6 +48,11 @@ var syntaxes = func() map[string]syntax {
 		}
 	}
 	add(syntax{family: familyJSON, read: readJSONEachRow}, "JSONEachRow", "JSONLines", "NDJSON", "JSONL")
+	withHeaders(syntax{family: familyJSON, read: readJSONCompact}, "JSONCompactEachRow")
+	withHeaders(syntax{family: familyCSV, read: readCSV}, "CSV")
+	withHeaders(syntax{family: familyTSV, read: readTSV}, "TabSeparated", "TSV")
+	withHeaders(syntax{family: familyTSV, read: readTSV, raw: true}, "TabSeparatedRaw", "TSVRaw", "Raw")
+	add(syntax{family: familyValues, read: readValues}, "Values")
 	withHeaders(syntax{family: familyRowBinary, read: readRowBinary}, "RowBinary")
 	add(syntax{family: familyRowBinary, read: readRowBinary, defaults: true}, "RowBinaryWithDefaults")
 	add(syntax{family: familyRowBinary, read: readRowBinary, names: true, types: true, defaults: true}, "RowBinaryWithNamesAndTypesAndDefaults")
