@@ -64,35 +64,6 @@ func (d *decoder) binaryObject(e *Encoder, text []byte) error {
 	return nil
 }
 
-// checkZeros makes sure that a zero can be written for any column that may need one.
-func (d *decoder) checkZeros() error {
-	for _, cell := range d.order {
-		if c := &d.cells[cell]; d.zeroOmitted && c.Expression != "" && !c.Encoder.known {
-			return unsure("the zero of type " + c.Type)
-		}
-	}
-	return nil
-}
-
-// absentCells appends the statement's columns that the data does not give and that cannot simply
-// be omitted: binary formats give such an Enum the number 0, not its lowest member.
-func (d *decoder) absentCells(dst []int, given []bool) []int {
-	for _, cell := range d.order {
-		if !given[cell] && d.cells[cell].Encoder.hasEnum {
-			dst = append(dst, cell)
-		}
-	}
-	return dst
-}
-
-func (d *decoder) defaultCells(cells []int) {
-	for _, cell := range cells {
-		d.BeginCell(cell)
-		d.Default()
-		d.EndCell()
-	}
-}
-
 var typeIndent = regexp.MustCompile(`[(,]\n *`)
 
 // oneLineType undoes DESCRIBE's indenting of named tuples. A quoted name has no raw line break.

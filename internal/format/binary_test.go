@@ -60,15 +60,17 @@ func transcodeBinary(s *format.Schema, name string, list []string, body []byte, 
 	return out.Bytes(), result, err
 }
 
-// insert returns the server's reply and the rows that the body left.
-func (b binaryTable) insert(name string, list []string, body []byte, settings ...string) (chtest.Reply, string) {
+func (b binaryTable) insert(name string, list []string, body []byte, settings ...string) chtest.Reply {
 	target := "t"
 	if list != nil {
 		target = "t (`" + strings.Join(list, "`, `") + "`)"
 	}
 	b.db.SQL("TRUNCATE TABLE t")
-	reply := b.db.Insert(target, name, string(body), append([]string{"async_insert", "0", "max_memory_usage", "200000000"}, settings...)...)
-	return reply, b.db.SQL("SELECT hex(formatRow('RowBinary', *)) FROM t SETTINGS max_threads = 1, asterisk_include_materialized_columns = 1")
+	return b.db.Insert(target, name, string(body), append([]string{"async_insert", "0", "max_memory_usage", "200000000"}, settings...)...)
+}
+
+func (b binaryTable) rows() string {
+	return b.db.SQL("SELECT hex(formatRow('RowBinary', *)) FROM t SETTINGS max_threads = 1, asterisk_include_materialized_columns = 1")
 }
 
 // compare fails the test if the transcoder and the server disagree about a body.
@@ -79,19 +81,20 @@ func (b binaryTable) compare(name string, list []string, body []byte, settings .
 		return binaryUnsure
 	}
 	about := fmt.Sprintf("%s %v %.300q into (%s)", name, settings, body, b.definition)
-	direct, want := b.insert(name, list, body, settings...)
+	direct := b.insert(name, list, body, settings...)
 	if refusal := new(format.Error); errors.As(err, &refusal) && !direct.OK() {
 		return binaryRefused
 	} else if err != nil || !direct.OK() {
 		b.t.Errorf("%s: got %v, but the server says %.300s", about, err, direct)
 		return ""
 	}
+	want := b.rows()
 	var layout []string
 	for _, cell := range b.schema.Cells() {
 		layout = append(layout, cell.Name)
 	}
-	shipped, got := b.insert("RowBinaryWithDefaults", layout, stored, "input_format_binary_read_json_as_string", "1")
-	if !shipped.OK() || got != want || result.Rows != len(strings.Fields(want)) {
+	shipped := b.insert("RowBinaryWithDefaults", layout, stored, "input_format_binary_read_json_as_string", "1")
+	if got := b.rows(); !shipped.OK() || got != want || result.Rows != len(strings.Fields(want)) {
 		b.t.Errorf("%s: %d rows, shipped with %.300s:\n got %.300s\nwant %.300s", about, result.Rows, shipped, got, want)
 	}
 	return binaryStored

@@ -24,8 +24,6 @@ type nativeReader struct {
 	fields   []nativeField // of this block, and kept so that the next one need not parse its types
 	typeText int
 	byCell   []*nativeColumn // nil where the block lacks the column
-	given    []bool
-	absent   []int
 	rows     uint64
 	written  int
 }
@@ -37,10 +35,8 @@ type nativeField struct {
 }
 
 func readNative(d *decoder) error {
-	if err := d.checkZeros(); err != nil {
-		return err
-	}
-	r := nativeReader{byCell: make([]*nativeColumn, len(d.cells)), given: make([]bool, len(d.cells))}
+	d.absentIsNull = true
+	r := nativeReader{byCell: make([]*nativeColumn, len(d.cells))}
 	for d.partial || !d.AtEnd() {
 		start, result := d.Pos, d.result
 		d.inHeader = true
@@ -80,7 +76,6 @@ func (r *nativeReader) scan(d *decoder) error {
 		return unsure("a Native block with no columns or very many")
 	}
 	clear(r.byCell)
-	clear(r.given)
 	r.typeText = 0
 	for i := range int(count) {
 		if err := r.scanField(d, i); err != nil {
@@ -88,7 +83,6 @@ func (r *nativeReader) scan(d *decoder) error {
 		}
 	}
 	r.fields = r.fields[:count]
-	r.absent = d.absentCells(r.absent[:0], r.given)
 	return nil
 }
 
@@ -111,10 +105,10 @@ func (r *nativeReader) scanField(d *decoder, i int) error {
 		return unsure("column " + excerpt(name) + " sent as " + excerpt(typ))
 	case f.cell == unknownCell:
 		err = d.skipName(name, f.cell)
-	case r.given[f.cell]:
+	case r.byCell[f.cell] != nil:
 		err = unsure("a Native block that has a column twice")
 	default:
-		d.current, r.byCell[f.cell], r.given[f.cell] = f.cell, f.column, true
+		d.current, r.byCell[f.cell] = f.cell, f.column
 	}
 	if err != nil || r.rows == 0 {
 		return err
@@ -161,7 +155,6 @@ func (r *nativeReader) emit(d *decoder) error {
 				return err
 			}
 		}
-		d.defaultCells(r.absent)
 		if err := d.finishRow(); err != nil {
 			return err
 		}

@@ -29,14 +29,11 @@ var (
 type rowBinaryReader struct {
 	order   []int          // each field's cell, or unknownCell
 	skipped []*chtype.Type // by field: the type of an unknown one, if the header gives it
-	absent  []int          // see decoder.absentCells
 }
 
 func readRowBinary(d *decoder) error {
 	r := rowBinaryReader{order: d.order}
-	if err := d.checkZeros(); err != nil {
-		return err
-	}
+	d.absentIsNull = true
 	if d.syntax.names {
 		if err := d.header(r.header); err != nil {
 			return err
@@ -74,7 +71,6 @@ func (r *rowBinaryReader) header(d *decoder) error {
 		}
 		r.order = append(r.order, cell)
 	}
-	r.absent = d.absentCells(r.absent[:0], given)
 	if !d.syntax.types {
 		return nil
 	}
@@ -122,7 +118,6 @@ func (r *rowBinaryReader) row(d *decoder) error {
 			return err
 		}
 	}
-	d.defaultCells(r.absent)
 	return d.finishRow()
 }
 
