@@ -1,0 +1,204 @@
+// Package httpapi is the proxy's HTTP front end: ClickHouse's own interface on "/", the /v1
+// routes, health and metrics.
+//
+// It promises that a queued insert gets its 200 only after the fsync of the whole request, that a
+// request is stored whole or not at all, and that a caller can do nothing through the proxy that
+// its credentials do not allow. Rows are shipped under the proxy's account; all other queries run
+// under the caller's.
+//
+// An insert passes through these files: target (the URL and the credentials), query (the
+// statement), admit, route (plan, layout and queue), insert and ack. What is not queued goes to
+// forward.
+//
+// A Server is safe for concurrent use. It starts no goroutine that outlives a request.
+package httpapi
+
+import (
+	"context"
+	"crypto/sha256"
+	"io"
+	"net/http"
+	"path/filepath"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/go-chi/chi/v5"
+	"github.com/go-chi/chi/v5/middleware"
+	lru "github.com/hashicorp/golang-lru/v2"
+	"github.com/rs/zerolog"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/chproxy-wal/chproxy-wal/internal/answers"
+	"github.com/chproxy-wal/chproxy-wal/internal/auth"
+	"github.com/chproxy-wal/chproxy-wal/internal/catalog"
+	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
+	"github.com/chproxy-wal/chproxy-wal/internal/config"
+	"github.com/chproxy-wal/chproxy-wal/internal/metrics"
+	"github.com/chproxy-wal/chproxy-wal/internal/report"
+	"github.com/chproxy-wal/chproxy-wal/internal/ui"
+	"github.com/chproxy-wal/chproxy-wal/segment"
+	"github.com/chproxy-wal/chproxy-wal/wal"
+)
+
+// cacheSize bounds each of the caches of targets, routes and sessions.
+const cacheSize = 4096
+
+// Shipper is the delivering side, as the control routes need it.
+type Shipper interface {
+	Status() report.Status
+	Shipments(ctx context.Context, filter report.ShipmentFilter) report.Shipments
+	Flush(ctx context.Context) error
+	SetPaused(table segment.Table, paused bool) error
+	Quarantine(table string) report.Quarantine
+	Entry(id string) (report.EntryDetail, error)
+	Export(w io.Writer, id string) error
+	Replay(id string, rename map[string]string) (report.Moved, error)
+	Drop(id string) (report.Moved, error)
+	SetAside(ctx context.Context, table segment.Table) (report.Moved, error)
+	Resend(table segment.Table, since time.Duration) (report.Moved, error)
+}
+
+// Options are what a Server works with. All are required.
+type Options struct {
+	Config  *config.Config
+	Store   *wal.Store
+	Catalog *catalog.Catalog
+	Cluster *clickhouse.Cluster
+	Shipper Shipper
+	Metrics *metrics.Metrics
+	Log     zerolog.Logger
+}
+
+// Server is an http.Handler. It sets its own deadlines for reading bodies and writing replies.
+type Server struct {
+	store   *wal.Store
+	catalog *catalog.Catalog
+	cluster *clickhouse.Cluster
+	shipper Shipper
+	metrics *metrics.Metrics
+	log     zerolog.Logger
+
+	logins  *auth.Keeper
+	answers *answers.Store
+	// sessions holds those that have settings or tables of their own.
+	sessions *lru.Cache[segment.Key, struct{}]
+	// memory is the bytes in flight, of which there are capacity.
+	memory   *semaphore.Weighted
+	capacity int64
+
+	router chi.Router
+	state  atomic.Pointer[state]
+}
+
+// digest keys a cache, so that its keys have one size and hold no secret.
+type digest = [sha256.Size]byte
+
+// state is a configuration with all that was decided under it.
+type state struct {
+	*config.Config
+	// anonymous is set if some producer needs no token.
+	anonymous bool
+	targets   *lru.Cache[digest, *target]
+	routes    *lru.Cache[digest, *route]
+}
+
+// New returns a server. It keeps logins and answers in the data directory, which the Store must
+// already have locked.
+func New(o Options) (*Server, error) {
+	s := &Server{
+		store: o.Store, catalog: o.Catalog, cluster: o.Cluster, shipper: o.Shipper, metrics: o.Metrics, log: o.Log,
+		sessions: newCache[segment.Key, struct{}](),
+		capacity: int64(o.Config.Limits.MaxInFlight),
+	}
+	s.memory = semaphore.NewWeighted(s.capacity)
+	var err error
+	if s.logins, err = auth.Open(filepath.Join(o.Config.Storage.Dir, "logins"), o.Log); err != nil {
+		return nil, err
+	}
+	if s.answers, err = answers.Open(filepath.Join(o.Config.Storage.Dir, "answers")); err != nil {
+		return nil, err
+	}
+	s.Reload(o.Config)
+	s.router = s.newRouter()
+	return s, nil
+}
+
+// Reload applies cfg to the requests that start from now on. limits.max_in_flight stays as it was.
+func (s *Server) Reload(cfg *config.Config) {
+	s.state.Store(&state{
+		Config:    cfg,
+		anonymous: slices.ContainsFunc(cfg.Producers, func(p config.Producer) bool { return p.Token == "" }),
+		targets:   newCache[digest, *target](),
+		routes:    newCache[digest, *route](),
+	})
+}
+
+func newCache[K comparable, V any]() *lru.Cache[K, V] {
+	cache, _ := lru.New[K, V](cacheSize) // fails only for a size below 1
+	return cache
+}
+
+func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	// The router copies the request to give it a context, which a one-row insert would feel.
+	if r.Method == http.MethodPost && r.URL.Path == "/" {
+		s.serveQuery(w, r)
+		return
+	}
+	if r.ContentLength != 0 {
+		// net/http reads what a route leaves of the body, and would wait for it for ever.
+		setReadDeadline(w, time.Now().Add(s.state.Load().Limits.ReadTimeout.Std()))
+	}
+	s.router.ServeHTTP(w, r)
+}
+
+func (s *Server) newRouter() chi.Router {
+	r := chi.NewRouter()
+	r.Use(middleware.GetHead)
+	for _, path := range []string{"/", "/query"} {
+		r.Post(path, s.serveQuery)
+		r.Get(path, s.serveQuery)
+		r.Options(path, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusNoContent) })
+	}
+	r.Get("/ping", serveOK)
+	r.Get("/healthz", serveOK)
+	r.Get("/readyz", s.serveReady)
+	r.Get("/metrics", s.metrics.Handler().ServeHTTP)
+	r.Get("/ui", ui.Handler().ServeHTTP)
+	r.Get("/ui/*", ui.Handler().ServeHTTP)
+	r.Group(func(r chi.Router) {
+		r.Use(s.adminOnly)
+		s.controlRoutes(r)
+		r.With(s.ifProfiling).Mount("/debug", middleware.Profiler())
+	})
+	r.NotFound(serveNotFound)
+	return r
+}
+
+func serveOK(w http.ResponseWriter, _ *http.Request) {
+	w.Header().Set("Content-Type", plainText)
+	_, _ = io.WriteString(w, "Ok.\n") // fails only if the caller has left
+}
+
+func serveNotFound(w http.ResponseWriter, _ *http.Request) {
+	writeFailure(w, notFound.because("there is no such route: ClickHouse's interface is at / and the status page at /ui/"))
+}
+
+// serveReady says whether rows can be stored, which does not depend on ClickHouse.
+func (s *Server) serveReady(w http.ResponseWriter, r *http.Request) {
+	if err := s.store.Ready(); err != nil {
+		http.Error(w, storeRefusal(err).text, http.StatusServiceUnavailable)
+		return
+	}
+	serveOK(w, r)
+}
+
+func (s *Server) ifProfiling(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if !s.state.Load().Server.Pprof {
+			serveNotFound(w, r)
+			return
+		}
+		next.ServeHTTP(w, r)
+	})
+}

@@ -1,0 +1,134 @@
+package httpapi
+
+import (
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/chproxy-wal/chproxy-wal/internal/format"
+)
+
+const (
+	tokenSetting = "insert_deduplication_token"
+	waitParam    = "chproxy_wait"
+)
+
+// urlOnly matches the parameters that ClickHouse does not take for settings.
+var urlOnly = regexp.MustCompile(`^(?:|query|database|user|password|role|quota_key|query_id|` +
+	`session_id|session_timeout|session_check|close_session|compress|decompress|default_format|` +
+	`stacktrace|buffer_size|wait_end_of_query|client_protocol_version|` + waitParam + `|param_.*)$`)
+
+// ignored matches the settings that cannot change which rows an insert leaves: they steer the
+// transport, logging, the server's resources or queries of other kinds. Those about deduplication
+// and Distributed tables are here since the shipper must decide them. Ignoring them all lets
+// requests merge, and keeps one caller's tiny memory limit from stopping a table's queue.
+var ignored = regexp.MustCompile(`^(?:` +
+	`(?:async_insert|wait_for_async_insert|http_|output_format_|log_|network_|max_|min_|send_|insert_keeper_|` +
+	`opentelemetry_|query_profiler_|memory_|deduplicate_|distributed_background_|timeout_|use_query_cache|query_cache_).*|` +
+	`.*(?:_timeout|_timeout_ms|_timeout_sec|_overflow_mode|_to_delay_insert|_to_throw_insert)|` +
+	`enable_http_compression|add_http_cors_header|cancel_http_readonly_queries_on_client_close|priority|workload|` +
+	`insert_distributed_sync|distributed_foreground_insert|insert_null_as_default|` +
+	`prefer_localhost_replica|load_balancing|parallel_view_processing|` +
+	`cast_string_to_dynamic_use_inference|low_cardinality_allow_in_native_format|date_time_output_format|` +
+	`allow_experimental_(?:json|object|variant|dynamic|analyzer)(?:_type)?|enable_(?:json_type|analyzer)|` +
+	`allow_suspicious_low_cardinality_types|select_sequential_consistency|mutations_sync|alter_sync|` +
+	`join_use_nulls|final|describe_include_subcolumns|extremes|use_uncompressed_cache|replace_running_query)$`)
+
+func isIgnored(name string) bool {
+	return insertTime[name] == nil && !format.IsParseSetting(name) && ignored.MatchString(name)
+}
+
+var (
+	boolean = regexp.MustCompile(`^(?i:0|1|true|false)$`)
+	// plain matches values that can hold neither SQL nor an address.
+	plain = regexp.MustCompile(`^(?i:-?[0-9.]+|true|false)$`)
+)
+
+// insertTime holds the settings that act when a segment is inserted, with the values that every
+// supported server takes. They are shipped with other callers' rows waiting behind them.
+var insertTime = map[string]*regexp.Regexp{
+	"insert_quorum":                       regexp.MustCompile(`^(?:auto|[0-9]{1,3})$`),
+	"insert_quorum_parallel":              boolean,
+	"insert_distributed_one_random_shard": boolean,
+	"materialized_views_ignore_errors":    boolean,
+	"optimize_on_insert":                  boolean,
+	"max_partitions_per_insert_block":     regexp.MustCompile(`^[0-9]{1,9}$`),
+}
+
+// secretName matches the settings and parameters whose values are never written to disk.
+var secretName = regexp.MustCompile(`(?i)passw|secret|token|credential|api_?key|access_key|_url$|_uri$`)
+
+// reachesOut reports whether a parse setting makes the server run a query or write a file.
+func reachesOut(name string) bool {
+	return name == "format_schema_source" || name == "input_format_record_errors_file_path"
+}
+
+// settings are an insert's settings, sorted by what becomes of them.
+type settings struct {
+	// parse goes to the transcoder, insert to the segment's layout; any other makes the batch
+	// verbatim.
+	parse, insert, other map[string]string
+	// direct names a setting with which the request cannot be queued.
+	direct string
+	// undeduplicated is set when the caller wants equal batches stored again.
+	undeduplicated bool
+}
+
+// sortSettings takes settings that are neither ignored nor the token.
+func sortSettings(all map[string]string) settings {
+	s := settings{parse: map[string]string{}, insert: map[string]string{}, other: map[string]string{}}
+	for name, value := range all {
+		off := value == "0" || strings.EqualFold(value, "false")
+		switch valid := insertTime[name]; {
+		case name == "readonly" && off:
+		case name == "insert_deduplicate":
+			s.undeduplicated = off
+		case valid != nil && valid.MatchString(value):
+			s.insert[name] = strings.ToLower(value)
+		case valid != nil, name == "readonly", secretName.MatchString(name):
+			s.direct = max(s.direct, name)
+		case format.IsParseSetting(name):
+			s.parse[name] = value
+		default:
+			s.other[name] = value
+		}
+	}
+	return s
+}
+
+// kept returns all that can change what the insert does.
+func (s settings) kept() map[string]string {
+	all := maps.Clone(s.parse)
+	maps.Copy(all, s.insert)
+	maps.Copy(all, s.other)
+	return all
+}
+
+// unsafeFor names a setting that must not run under our account for another caller. Some settings
+// hold SQL, which would run with our grants; and nobody checks what a producer may set.
+func (s settings) unsafeFor(who role) string {
+	if who == account {
+		return ""
+	}
+	for name := range s.parse {
+		if reachesOut(name) {
+			return name
+		}
+	}
+	for name, value := range s.other {
+		if who == producer || !plain.MatchString(value) {
+			return name
+		}
+	}
+	return ""
+}
+
+// flatten lists names and values in turn, in an order that does not depend on the map's.
+func flatten(settings map[string]string) []string {
+	list := make([]string, 0, 2*len(settings))
+	for _, name := range slices.Sorted(maps.Keys(settings)) {
+		list = append(list, name, settings[name])
+	}
+	return list
+}
