@@ -23,6 +23,7 @@ func TestPrivateServerKeepsItsTablesZoneAndGrants(t *testing.T) {
 		{Inserter, "SELECT * FROM grants.allowed", false},
 		{Reader, "SELECT * FROM grants.allowed", true},
 		{Reader, "INSERT INTO grants.allowed VALUES (8)", false},
+		{Tenant, "INSERT INTO allowed (id) FORMAT CSV", true},
 		{Writer, "INSERT INTO grants.other VALUES (9)", true},
 		{Writer, "DROP TABLE grants.other", false},
 	} {

@@ -28,6 +28,9 @@ var (
 	Inserter = Account{"inserter", "inserter-password"}
 	// Reader may only select.
 	Reader = Account{"reader", "reader-password"}
+	// Tenant may only insert id and s into grants.allowed, has grants as its default database, and
+	// has a profile with a parse setting and a constraint of its own.
+	Tenant = Account{"tenant", "tenant-password"}
 )
 
 // Header returns the account as Basic authentication.

@@ -2,6 +2,10 @@
   <profiles>
     <default/>
     <writer><allow_ddl>0</allow_ddl></writer>
+    <tenant>
+      <format_csv_delimiter>;</format_csv_delimiter>
+      <constraints><input_format_skip_unknown_fields><readonly/></input_format_skip_unknown_fields></constraints>
+    </tenant>
   </profiles>
   <quotas><default/></quotas>
   <users>
@@ -28,5 +32,12 @@
       <profile>default</profile>
       <grants><query>GRANT SELECT ON *.*</query></grants>
     </reader>
+    <tenant>
+      <password>tenant-password</password>
+      <networks><ip>127.0.0.0/8</ip></networks>
+      <profile>tenant</profile>
+      <default_database>grants</default_database>
+      <grants><query>GRANT INSERT(id, s) ON grants.allowed</query></grants>
+    </tenant>
   </users>
 </clickhouse>
