@@ -16,13 +16,16 @@ import (
 type Cargo struct {
 	// Index has no Header if nothing of the segment could be read.
 	*segment.Index
+	// Sequence is the segment's place in the queue. Unlike its ID, it is new after a replay.
+	Sequence uint64
+	// Replayed is set for a segment that came back from quarantine.
+	Replayed bool
 	// Rename maps stored columns to the table's, or to "" to leave one out. An operator sets it on replay.
 	Rename map[string]string
 
-	queue    *Queue
-	segment  *stored
-	log      *logReader
-	replayed bool
+	queue   *Queue
+	segment *stored
+	log     *logReader
 }
 
 // Take returns the oldest segment, sealing it if it is open and setting any damage aside. It
@@ -44,7 +47,7 @@ func (q *Queue) Take() (*Cargo, error) {
 		q.writing.Unlock()
 	}
 
-	c := &Cargo{queue: q, segment: seg}
+	c := &Cargo{Sequence: seg.sequence, queue: q, segment: seg}
 	if seg.state.finished() {
 		return nil, c.finish()
 	}
@@ -53,7 +56,7 @@ func (q *Queue) Take() (*Cargo, error) {
 		return nil, err
 	}
 	if note != nil {
-		c.Rename, c.replayed = note.Rename, true
+		c.Rename, c.Replayed = note.Rename, true
 	}
 	if c.log, c.Index, err = seg.scan(seg.state); err != nil {
 		return nil, err
@@ -73,6 +76,13 @@ func (c *Cargo) Progress() Progress { return c.segment.state.Progress }
 
 // Done reports whether no batch is left.
 func (c *Cargo) Done() bool { return c.segment.state.finished() }
+
+// Awaited reports whether a batch's caller still waits for the server's answer.
+func (c *Cargo) Awaited(number int) bool {
+	c.queue.mu.Lock()
+	defer c.queue.mu.Unlock()
+	return c.segment.waiters[number] != nil
+}
 
 func (c *Cargo) update(change func(*state)) {
 	c.queue.mu.Lock()
@@ -139,7 +149,7 @@ func (c *Cargo) Confirm(to int, written int64) error {
 	if err != nil {
 		return err
 	}
-	if c.replayed {
+	if c.Replayed {
 		if err := c.setKeys(piece, keyStored); err != nil {
 			return err
 		}

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/chproxy-wal/chproxy-wal/internal/chtype"
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
 	"github.com/chproxy-wal/chproxy-wal/segment"
 )
@@ -131,18 +132,15 @@ func (row tableRow) setting(name string, server *Server) int {
 
 const identifier = "(\\w+|`(?:[^`\\\\]|\\\\.)*`)"
 
-var (
-	viewTarget = regexp.MustCompile(`^CREATE MATERIALIZED VIEW ` + identifier + `\.` + identifier + ` TO ` + identifier + `\.` + identifier)
-	escape     = regexp.MustCompile(`\\(.)`)
-)
+var viewTarget = regexp.MustCompile(`^CREATE MATERIALIZED VIEW ` + identifier + `\.` + identifier + ` TO ` + identifier + `\.` + identifier)
 
 // target returns the table that a view writes to. Only recent servers have a column for it.
 func (row tableRow) target(view segment.Table) segment.Table {
 	unquote := func(name string) string {
-		if name[0] != '`' {
-			return name
+		if name[0] == '`' {
+			name, _, _ = chtype.Unquote(name) // the pattern has matched a whole quoted name
 		}
-		return escape.ReplaceAllString(name[1:len(name)-1], "$1")
+		return name
 	}
 	if match := viewTarget.FindStringSubmatch(row.Create); match != nil {
 		return segment.Table{Database: unquote(match[3]), Name: unquote(match[4])}

@@ -1,0 +1,18 @@
+// Command chproxy-wal is a durable insert proxy for ClickHouse, and the tools to operate it.
+package main
+
+import "github.com/alecthomas/kong"
+
+// version is stamped by the Makefile.
+var version = "dev"
+
+type commands struct {
+	Serve serveCommand `cmd:"" help:"Run the proxy."`
+	operatorCommands
+}
+
+func main() {
+	run := kong.Parse(&commands{}, kong.Name("chproxy-wal"), kong.ShortUsageOnError(), kong.ConfigureHelp(kong.HelpOptions{Compact: true}),
+		kong.Description("Takes ClickHouse inserts, fsyncs them to a write-ahead log, and ships them once."))
+	run.FatalIfErrorf(run.Run())
+}

@@ -1,0 +1,136 @@
+// Package listen serves a handler on the configured TCP address and Unix socket.
+//
+// A Server's methods are safe for concurrent use.
+package listen
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"net"
+	"net/http"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/rs/zerolog"
+	"golang.org/x/net/netutil"
+
+	"github.com/chproxy-wal/chproxy-wal/internal/config"
+)
+
+const (
+	// ClickHouse takes URLs of up to 1 MiB.
+	maxHeaderBytes = 1<<20 + 64<<10
+	idleTimeout    = 2 * time.Minute
+)
+
+// Server is the open listeners.
+type Server struct {
+	http      *http.Server
+	listeners []net.Listener
+	opened    config.Server
+	tls       atomic.Pointer[tls.Config]
+	failed    chan error
+	serving   sync.WaitGroup
+}
+
+// Serve starts serving. TLS applies to the TCP address only.
+func Serve(cfg *config.Config, handler http.Handler, log zerolog.Logger) (*Server, error) {
+	s := &Server{opened: cfg.Server, failed: make(chan error, 2), http: &http.Server{
+		Handler: handler, ReadHeaderTimeout: cfg.Limits.HeaderTimeout.Std(), IdleTimeout: idleTimeout, MaxHeaderBytes: maxHeaderBytes,
+		ErrorLog: slog.NewLogLogger(zerolog.NewSlogHandler(log.Sample(&zerolog.BurstSampler{Burst: 5, Period: time.Minute})), slog.LevelWarn),
+	}}
+	if err := s.open(cfg); err != nil {
+		for _, listener := range s.listeners {
+			err = errors.Join(err, listener.Close())
+		}
+		return nil, err
+	}
+	for _, listener := range s.listeners {
+		s.serving.Go(func() {
+			if err := s.http.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+				s.failed <- err
+			}
+		})
+	}
+	return s, nil
+}
+
+func (s *Server) open(cfg *config.Config) error {
+	secure, err := cfg.Server.TLS()
+	if err != nil {
+		return err
+	}
+	s.tls.Store(secure)
+	if cfg.Server.Listen != "" {
+		listener, err := net.Listen("tcp", cfg.Server.Listen)
+		if err != nil {
+			return fmt.Errorf("server.listen: %w", err)
+		}
+		listener = netutil.LimitListener(listener, cfg.Limits.MaxConnections)
+		if secure != nil {
+			current := func(*tls.ClientHelloInfo) (*tls.Config, error) { return s.tls.Load(), nil }
+			listener = tls.NewListener(listener, &tls.Config{GetConfigForClient: current})
+		}
+		s.listeners = append(s.listeners, listener)
+	}
+	if path := cfg.Server.UnixSocket; path != "" {
+		removeDeadSocket(path)
+		listener, err := net.Listen("unix", path)
+		if err != nil {
+			return fmt.Errorf("server.unix_socket: %w", err)
+		}
+		s.listeners = append(s.listeners, netutil.LimitListener(listener, cfg.Limits.MaxConnections))
+	}
+	return nil
+}
+
+// removeDeadSocket clears what a killed process left, and leaves any other file for Listen to report.
+func removeDeadSocket(path string) {
+	if info, err := os.Lstat(path); err != nil || info.Mode().Type() != fs.ModeSocket {
+		return
+	}
+	if conn, err := net.DialTimeout("unix", path, time.Second); err == nil {
+		_ = conn.Close()
+		return
+	}
+	_ = os.Remove(path)
+}
+
+// Addresses returns where the server listens.
+func (s *Server) Addresses() (addresses []string) {
+	for _, listener := range s.listeners {
+		addresses = append(addresses, listener.Addr().String())
+	}
+	return addresses
+}
+
+// Failed delivers the error of a listener that has stopped by itself.
+func (s *Server) Failed() <-chan error { return s.failed }
+
+// Reload reads the certificate again, for the connections that open from now on. It refuses a
+// configuration that was checked for other listeners than those that are open.
+func (s *Server) Reload(cfg *config.Config) error {
+	secure, err := cfg.Server.TLS()
+	if err != nil {
+		return err
+	}
+	if cfg.Server.Listen != s.opened.Listen || cfg.Server.UnixSocket != s.opened.UnixSocket || (secure == nil) != (s.tls.Load() == nil) {
+		return errors.New("changing server.listen or server.unix_socket, or turning TLS on or off, takes a restart")
+	}
+	s.tls.Store(secure)
+	return nil
+}
+
+// Shutdown stops accepting, lets requests finish until ctx ends, and then closes their connections.
+func (s *Server) Shutdown(ctx context.Context) {
+	if s.http.Shutdown(ctx) != nil {
+		_ = s.http.Close() // the listeners are closed already
+	}
+	s.serving.Wait()
+}

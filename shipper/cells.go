@@ -1,0 +1,110 @@
+package shipper
+
+import (
+	"errors"
+	"io"
+
+	"github.com/chproxy-wal/chproxy-wal/internal/chtype"
+)
+
+var errHalfRow = errors.New("the stored rows end inside a row")
+
+// cellUse says what a column's cells hold across a piece.
+type cellUse struct{ marked, valued bool }
+
+// survey finds which columns have values and which have default markers.
+func survey(layout []chtype.Column, data func(io.Writer) error) ([]cellUse, error) {
+	cells := make([]cellUse, len(layout))
+	return cells, walkRows(layout, data, func(_, markers []byte) error {
+		for i, marker := range markers {
+			cells[i].marked = cells[i].marked || marker == 1
+			cells[i].valued = cells[i].valued || marker == 0
+		}
+		return nil
+	})
+}
+
+// withFlags appends to each row one UInt8 cell for each flagged column: 1 if its cell is marked.
+func withFlags(layout []chtype.Column, flagged []int, data func(io.Writer) error) func(io.Writer) error {
+	return func(dst io.Writer) error {
+		var out []byte
+		return walkRows(layout, data, func(row, markers []byte) error {
+			out = append(out[:0], row...)
+			for _, i := range flagged {
+				out = append(out, 0, markers[i])
+			}
+			_, err := dst.Write(out)
+			return err
+		})
+	}
+}
+
+// walkRows visits each stored row with its cells' markers.
+func walkRows(layout []chtype.Column, data func(io.Writer) error, visit func(row, markers []byte) error) error {
+	w := rowWalker{visit: visit, markers: make([]byte, len(layout))}
+	for _, column := range layout {
+		t, err := chtype.Parse(column.Type)
+		if err != nil {
+			// Such a column never gets a value, only a marker.
+			t = &chtype.Type{}
+		}
+		w.types = append(w.types, t)
+	}
+	if err := data(&w); err != nil {
+		return err
+	}
+	if err := w.drain(); err != nil || len(w.pending) == 0 {
+		return err
+	}
+	return errHalfRow
+}
+
+type rowWalker struct {
+	types   []*chtype.Type
+	visit   func(row, markers []byte) error
+	markers []byte
+	pending []byte
+	// retryAt doubles while one row stays incomplete, which keeps a huge row linear.
+	retryAt int
+}
+
+func (w *rowWalker) Write(p []byte) (int, error) {
+	w.pending = append(w.pending, p...)
+	if len(w.pending) < w.retryAt {
+		return len(p), nil
+	}
+	return len(p), w.drain()
+}
+
+func (w *rowWalker) drain() error {
+	rest := w.pending
+	for n := w.rowLength(rest); n > 0; n = w.rowLength(rest) {
+		if err := w.visit(rest[:n], w.markers); err != nil {
+			return err
+		}
+		rest = rest[n:]
+	}
+	w.pending = append(w.pending[:0], rest...)
+	w.retryAt = 2 * len(rest)
+	return nil
+}
+
+// rowLength returns 0 unless b starts with a whole row.
+func (w *rowWalker) rowLength(b []byte) int {
+	at := 0
+	for i, t := range w.types {
+		if at == len(b) {
+			return 0
+		}
+		w.markers[i] = b[at]
+		at++
+		if w.markers[i] == 0 {
+			n, ok := t.Size(b[at:])
+			if !ok {
+				return 0
+			}
+			at += n
+		}
+	}
+	return at
+}

@@ -1,0 +1,75 @@
+package shipper
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/chproxy-wal/chproxy-wal/internal/chtype"
+	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
+	"github.com/chproxy-wal/chproxy-wal/wal"
+)
+
+// change is how a table differs from what it was when rows were accepted.
+type change struct {
+	// targets has, for each stored column, the column that it goes to now, or "".
+	targets []string
+	// appeared are the columns that no stored one goes to.
+	appeared []string
+	// matters is false if columns were only added or moved.
+	matters bool
+}
+
+func compare(old, current []chtype.Column, rename map[string]string) change {
+	now := map[string]chtype.Column{}
+	for _, column := range chtype.Layout(current) {
+		now[column.Name] = column
+	}
+	var c change
+	for _, column := range chtype.Layout(old) {
+		name, renamed := rename[column.Name]
+		if !renamed {
+			name = column.Name
+		}
+		c.targets = append(c.targets, now[name].Name)
+		c.matters = c.matters || now[name] != column
+		delete(now, name)
+	}
+	for _, column := range old {
+		delete(now, column.Name)
+	}
+	for _, column := range current {
+		if _, unclaimed := now[column.Name]; unclaimed {
+			c.appeared = append(c.appeared, column.Name)
+		}
+	}
+	return c
+}
+
+// vanished returns the columns whose values have nowhere to go. If leaving them out might be
+// wrong, it returns a refusal.
+func (c change) vanished(layout []chtype.Column, cells []cellUse, rename map[string]string) (dropped []string, refusal *wal.Rejection) {
+	var unexplained []string
+	for i, column := range layout {
+		target, mapped := rename[column.Name]
+		switch {
+		case c.targets[i] != "":
+		case target != "":
+			return nil, unfit(clickhouse.NoSuchColumn, "NO_SUCH_COLUMN_IN_TABLE",
+				fmt.Sprintf("the replay maps column %q to %q, which the table lacks or another column goes to", column.Name, target))
+		case cells[i].valued || hasExpression(column):
+			dropped = append(dropped, column.Name)
+			if !mapped {
+				unexplained = append(unexplained, column.Name)
+			}
+		}
+	}
+	if len(unexplained) > 0 && len(c.appeared) > 0 {
+		return nil, unfit(clickhouse.NoSuchColumn, "NO_SUCH_COLUMN_IN_TABLE", fmt.Sprintf(
+			"since these rows were accepted, the columns %q have gone and %q have appeared, which may be a rename; "+
+				"replay them with rename old:new, or old: to leave a column out", unexplained, c.appeared))
+	}
+	if !slices.ContainsFunc(c.targets, func(name string) bool { return name != "" }) {
+		return nil, unfit(clickhouse.NoSuchColumn, "NO_SUCH_COLUMN_IN_TABLE", "the table has none of the columns that these rows were accepted for")
+	}
+	return dropped, nil
+}

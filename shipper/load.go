@@ -1,0 +1,87 @@
+package shipper
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"net/http"
+
+	"github.com/chproxy-wal/chproxy-wal/internal/catalog"
+	"github.com/chproxy-wal/chproxy-wal/segment"
+	"github.com/chproxy-wal/chproxy-wal/wal"
+)
+
+// load is a piece made ready to be one INSERT.
+type load struct {
+	piece  segment.Piece
+	totals segment.Totals
+	// digest ends the token. It changes whenever the bytes of the rows do.
+	digest    string
+	statement string
+	// settings are the caller's.
+	settings map[string]string
+	// header comes before the frames, in the typed format.
+	header []byte
+	frames func(io.Writer) error
+	// rows is what a confirmation must account for; 0 where only the server can count.
+	rows int64
+
+	// verbatim means that the server parses a caller's own data.
+	verbatim bool
+	typed    bool
+	viaInput bool
+	// altered means that the table has changed since the rows were accepted.
+	altered bool
+	// dropped are the columns whose values are left out.
+	dropped []string
+	// unfit is set in place of a statement when the piece can no longer be stored as it was meant.
+	unfit *wal.Rejection
+}
+
+// prepare makes a load of the piece, or of as much of its front as can be one INSERT. Given the
+// same table, it makes the same load every time.
+func (w *worker) prepare(cargo *wal.Cargo, table *catalog.Table, piece segment.Piece) (*load, error) {
+	l := &load{piece: piece}
+	var variant []byte
+	var err error
+	if layout := cargo.Header.Layout; layout != nil {
+		l.settings = layout.Settings
+		variant, err = w.prepareRows(l, table, storedRows{layout.Columns, piece.WriteData, piece.WriteFrames}, cargo.Rename)
+	} else {
+		variant, err = w.prepareVerbatim(l, table, cargo.Rename)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("reading segment %s: %w", piece.ID, err)
+	}
+	if l.totals, err = l.piece.Totals(); err != nil {
+		return nil, err
+	}
+	if cargo.Header.Layout != nil {
+		l.rows = l.totals.Rows
+	}
+	if round := cargo.Progress().Round; round > 0 {
+		variant = fmt.Appendf(variant, "round %d", round)
+	}
+	l.digest = l.piece.Digest(variant)
+	return l, nil
+}
+
+func (l *load) writeHeader(dst io.Writer) error {
+	return compressed(func(w io.Writer) error {
+		_, err := w.Write(l.header)
+		return err
+	})(dst)
+}
+
+// compressed turns a writer of data into a writer of frames.
+func compressed(data func(io.Writer) error) func(io.Writer) error {
+	return func(dst io.Writer) error {
+		c := segment.NewCompressor(dst)
+		return cmp.Or(data(c), c.Close())
+	}
+}
+
+// unfit words a refusal of ours as the server would.
+func unfit(code int, name, text string) *wal.Rejection {
+	return &wal.Rejection{Code: code, Status: http.StatusBadRequest, Message: fmt.Sprintf("Code: %d. DB::Exception: %s. (%s)", code, text, name)}
+}

@@ -1,0 +1,129 @@
+package shipper
+
+import (
+	"encoding/binary"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/chproxy-wal/chproxy-wal/internal/catalog"
+	"github.com/chproxy-wal/chproxy-wal/internal/chtype"
+	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
+)
+
+const (
+	// typedFormat starts with the names and types, so the server refuses rows of a table that has changed.
+	typedFormat = "RowBinaryWithNamesAndTypesAndDefaults"
+	// untypedFormat is the same rows without that header. Under changed types it would store garbage.
+	untypedFormat = "RowBinaryWithDefaults"
+)
+
+// storedRows are rows with a default marker per cell, and the table's columns when they were accepted.
+type storedRows struct {
+	columns      []chtype.Column
+	data, frames func(io.Writer) error
+}
+
+// prepareRows writes the statement for stored rows, and returns what makes the bytes differ from theirs.
+//
+// Rows of an unchanged table go straight in under a typed header. All others go through input(),
+// which reads them by the old structure whatever the table is by then, and casts as an ALTER does.
+func (w *worker) prepareRows(l *load, table *catalog.Table, rows storedRows, rename map[string]string) (variant []byte, err error) {
+	layout := chtype.Layout(rows.columns)
+	change := compare(rows.columns, table.Columns, rename)
+	l.altered, l.frames = change.matters, rows.frames
+	l.typed = table.Server.Reads(typedFormat) && !w.untyped
+	l.viaInput = l.altered || !l.typed && !w.direct
+
+	var flagged []int
+	source := ""
+	if l.viaInput {
+		var cells []cellUse
+		if slices.ContainsFunc(change.targets, func(t string) bool { return t == "" }) || slices.ContainsFunc(layout, hasExpression) {
+			if cells, err = survey(layout, rows.data); err != nil {
+				return nil, err
+			}
+		}
+		if l.dropped, l.unfit = change.vanished(layout, cells, rename); l.unfit != nil {
+			return nil, nil
+		}
+		for i, column := range layout {
+			if hasExpression(column) && cells[i].marked {
+				flagged = append(flagged, i)
+			}
+		}
+		if len(flagged) > 0 {
+			l.frames = compressed(withFlags(layout, flagged, rows.data))
+			variant = fmt.Appendf(nil, "flags %v", flagged)
+		}
+		source, layout = fromInput(rows.columns, change.targets, flagged)
+	}
+
+	targets := slices.DeleteFunc(slices.Clone(change.targets), func(name string) bool { return name == "" })
+	formatName := untypedFormat
+	if l.typed {
+		formatName, l.header = typedFormat, typedHeader(layout)
+	}
+	l.statement = fmt.Sprintf("INSERT INTO %s (%s)%s FORMAT %s",
+		clickhouse.QuoteTable(table.Name.Database, table.Name.Name), clickhouse.QuoteNames(targets), source, formatName)
+	return variant, nil
+}
+
+func hasExpression(column chtype.Column) bool { return column.Expression != "" }
+
+func typedHeader(layout []chtype.Column) []byte {
+	header := binary.AppendUvarint(nil, uint64(len(layout)))
+	add := func(text string) { header = append(binary.AppendUvarint(header, uint64(len(text))), text...) }
+	for _, column := range layout {
+		add(column.Name)
+	}
+	for _, column := range layout {
+		add(column.Type)
+	}
+	return header
+}
+
+// fromInput returns the SELECT that reads stored rows, and the columns that it expects.
+//
+// input() gives a marked cell its type's zero and ignores DEFAULT expressions. So each column
+// that needs its expression has a flag at the row's end, and the SELECT computes the old one.
+func fromInput(columns []chtype.Column, targets []string, flagged []int) (string, []chtype.Column) {
+	layout := chtype.Layout(columns)
+	read := slices.Clone(layout)
+	var computed, inner, outer, structure []string
+	evaluate := func(c chtype.Column) string {
+		return fmt.Sprintf("CAST(%s, %s)", c.Expression, clickhouse.QuoteString(c.Type))
+	}
+	for i, column := range layout {
+		name := clickhouse.QuoteName(column.Name)
+		if targets[i] != "" {
+			outer = append(outer, name)
+		}
+		if !slices.Contains(flagged, i) {
+			inner = append(inner, name)
+			continue
+		}
+		value, flag := fmt.Sprintf("chproxy_wal_value_%d", i), fmt.Sprintf("chproxy_wal_omitted_%d", i)
+		read[i].Name = value
+		read = append(read, chtype.Column{Name: flag, Type: "UInt8"})
+		inner = append(inner, fmt.Sprintf("if(%s, %s, %s) AS %s", flag, evaluate(column), value, name))
+	}
+	for _, column := range columns {
+		if !column.Insertable() && len(flagged) > 0 {
+			computed = append(computed, evaluate(column)+" AS "+clickhouse.QuoteName(column.Name))
+		}
+	}
+	for _, column := range read {
+		structure = append(structure, clickhouse.QuoteName(column.Name)+" "+column.Type)
+	}
+	from := "input(" + clickhouse.QuoteString(strings.Join(structure, ", ")) + ")"
+	if len(flagged) > 0 {
+		with := ""
+		if len(computed) > 0 {
+			with = "WITH " + strings.Join(computed, ", ") + " "
+		}
+		from = fmt.Sprintf("(%sSELECT %s FROM %s)", with, strings.Join(inner, ", "), from)
+	}
+	return fmt.Sprintf(" SELECT %s FROM %s", strings.Join(outer, ", "), from), read
+}

@@ -1,0 +1,131 @@
+// Package shipper delivers the queues to ClickHouse.
+//
+// Each table has one worker, which sends one INSERT at a time, in order, and waits for no other
+// table. A piece leaves its queue only when the server has confirmed it, or its records prove that
+// it landed, or it has gone to quarantine. A piece that may have landed is resent only under its
+// token, to the same server or a replica. The one exception is counted as a possible duplicate:
+// when neither the token nor the server's records can tell, we prefer a duplicate to a loss.
+//
+// A Shipper's methods are safe for concurrent use.
+package shipper
+
+import (
+	"cmp"
+	"context"
+	"sync"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/chproxy-wal/chproxy-wal/internal/catalog"
+	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
+	"github.com/chproxy-wal/chproxy-wal/internal/config"
+	"github.com/chproxy-wal/chproxy-wal/internal/format"
+	"github.com/chproxy-wal/chproxy-wal/internal/metrics"
+	"github.com/chproxy-wal/chproxy-wal/segment"
+	"github.com/chproxy-wal/chproxy-wal/wal"
+)
+
+// Options are a Shipper's dependencies.
+type Options struct {
+	Config  *config.Config
+	Store   *wal.Store
+	Catalog *catalog.Catalog
+	Cluster *clickhouse.Cluster
+	Metrics *metrics.Metrics
+	Log     zerolog.Logger
+	// Version is shown in the status.
+	Version string
+}
+
+// Shipper runs the workers and answers for them.
+type Shipper struct {
+	config  *config.Config
+	store   *wal.Store
+	catalog *catalog.Catalog
+	cluster *clickhouse.Cluster
+	metrics *metrics.Metrics
+	log     zerolog.Logger
+	version string
+	started time.Time
+	limits  format.Limits
+	history history
+	// reading bounds how many workers decompress or transcode at once, and so their memory. It is
+	// never held while waiting for the server.
+	reading chan struct{}
+
+	mu      sync.Mutex
+	workers map[*wal.Queue]*worker
+}
+
+// New returns a Shipper that does nothing until Run.
+func New(o Options) *Shipper {
+	return &Shipper{
+		config: o.Config, store: o.Store, catalog: o.Catalog, cluster: o.Cluster, metrics: o.Metrics, log: o.Log,
+		version: cmp.Or(o.Version, "unknown"), started: time.Now(),
+		limits:  format.Limits{Depth: o.Config.Limits.MaxDepth, RowBytes: int(o.Config.Limits.MaxRow)},
+		reading: make(chan struct{}, 4),
+		workers: map[*wal.Queue]*worker{},
+	}
+}
+
+// Run ships until ctx ends. An INSERT that is under way then is left in doubt, as after a crash.
+func (s *Shipper) Run(ctx context.Context) {
+	var running sync.WaitGroup
+	defer running.Wait()
+	for {
+		for _, q := range s.store.Queues() {
+			if w := s.worker(q); !w.started {
+				w.started = true
+				running.Go(func() {
+					w.run(ctx)
+					s.mu.Lock()
+					defer s.mu.Unlock()
+					if q.Retired() {
+						delete(s.workers, q)
+					}
+				})
+			}
+		}
+		select {
+		case <-s.store.Added():
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (s *Shipper) worker(q *wal.Queue) *worker {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	w := s.workers[q]
+	if w == nil {
+		w = newWorker(s, q)
+		if !q.Retired() {
+			s.workers[q] = w
+		}
+	}
+	return w
+}
+
+func (s *Shipper) workerOf(table segment.Table) (*worker, error) {
+	q, err := s.store.Queue(table)
+	if err != nil {
+		return nil, err
+	}
+	return s.worker(q), nil
+}
+
+// Flush seals everything and retries now. It returns nil once all that was acknowledged before
+// the call is confirmed or in quarantine.
+func (s *Shipper) Flush(ctx context.Context) error {
+	for _, q := range s.store.Queues() {
+		s.worker(q).retryNow()
+	}
+	probing, stop := context.WithCancel(ctx)
+	var probe sync.WaitGroup
+	defer probe.Wait()
+	defer stop()
+	probe.Go(func() { s.cluster.Probe(probing) })
+	return s.store.Flush(ctx)
+}

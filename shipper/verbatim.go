@@ -1,0 +1,137 @@
+package shipper
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"reflect"
+	"slices"
+
+	"github.com/chproxy-wal/chproxy-wal/internal/catalog"
+	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
+	"github.com/chproxy-wal/chproxy-wal/internal/format"
+	"github.com/chproxy-wal/chproxy-wal/segment"
+)
+
+// These keep a run of transcoded batches near the size of a segment of rows.
+const (
+	maxRunRows = 1_000_000
+	maxRunData = 128 << 20
+)
+
+var errEndOfRun = errors.New("end of run")
+
+// prepareVerbatim takes the longest run of batches that we can transcode now, which is what a cold
+// start in an outage leaves. Failing that it takes the first batch, for the server to parse.
+//
+// The run is transcoded once to find its end and its digest, and again as it is sent, so that it
+// needs neither memory nor free disk.
+func (w *worker) prepareVerbatim(l *load, table *catalog.Table, rename map[string]string) (variant []byte, err error) {
+	t := &transcoder{table: table, limits: w.limits, rename: rename}
+	run := l.piece.Piece(l.piece.From, l.piece.From)
+	var first *segment.Statement
+	var refusal error
+	var size int
+	digest := sha256.New()
+	err = l.piece.Each(func(number int, batch segment.Meta, data io.Reader) error {
+		if first == nil {
+			first, l.piece.To = t.renamed(batch.Statement), number+1
+		}
+		digest.Reset()
+		_, _ = digest.Write(variant)
+		var rows int
+		if rows, refusal = t.transcode(digest, batch, data); refusal != nil {
+			return errEndOfRun
+		}
+		variant, run.To = digest.Sum(variant[:0]), number+1
+		l.rows += int64(rows)
+		if size += batch.Size; l.rows >= maxRunRows || size >= maxRunData {
+			return errEndOfRun
+		}
+		return nil
+	})
+	switch {
+	case err != nil && !errors.Is(err, errEndOfRun):
+		return nil, err
+	case first == nil:
+		return nil, nil
+	case run.To == run.From:
+		prepareAsItCame(l, table, first, refusal)
+		return nil, nil
+	}
+
+	l.piece = run
+	data := func(dst io.Writer) error {
+		return run.Each(func(_ int, batch segment.Meta, data io.Reader) error {
+			_, err := t.transcode(dst, batch, data)
+			return err
+		})
+	}
+	flags, err := w.prepareRows(l, table, storedRows{table.Columns, data, compressed(data)}, nil)
+	return append(variant, flags...), err
+}
+
+func prepareAsItCame(l *load, table *catalog.Table, s *segment.Statement, refusal error) {
+	l.verbatim, l.settings, l.frames = true, s.Settings, l.piece.WriteFrames
+	columns := ""
+	if len(s.Columns) > 0 {
+		columns = " (" + clickhouse.QuoteNames(s.Columns) + ")"
+	}
+	l.statement = fmt.Sprintf("INSERT INTO %s%s FORMAT %s",
+		clickhouse.QuoteTable(table.Name.Database, table.Name.Name), columns, clickhouse.QuoteName(s.Format))
+	if s.Careful || errors.Is(refusal, errRetyped) {
+		l.unfit = unfit(clickhouse.IncorrectData, "INCORRECT_DATA", refusal.Error())
+	}
+}
+
+var errRetyped = errors.New("the table's types have changed since this batch of untyped binary data was accepted")
+
+// transcoder turns verbatim batches into stored rows. Neighbours mostly share a statement, so it
+// keeps the last plan.
+type transcoder struct {
+	table     *catalog.Table
+	limits    format.Limits
+	rename    map[string]string
+	statement *segment.Statement
+	plan      *format.Plan
+}
+
+func (t *transcoder) renamed(s *segment.Statement) *segment.Statement {
+	copied := *s
+	copied.Columns = slices.Clone(s.Columns)
+	for i, name := range s.Columns {
+		if target := t.rename[name]; target != "" {
+			copied.Columns[i] = target
+		}
+	}
+	return &copied
+}
+
+func (t *transcoder) transcode(dst io.Writer, batch segment.Meta, data io.Reader) (rows int, err error) {
+	s := t.renamed(batch.Statement)
+	if s.Careful {
+		return t.transcodeCarefully(dst, batch, data)
+	}
+	if !reflect.DeepEqual(s, t.statement) {
+		if types := t.table.Types(s.Columns); s.Types != nil && !slices.Equal(s.Types, types) {
+			return 0, fmt.Errorf("%w, from %q to %q", errRetyped, s.Types, types)
+		}
+		for name := range s.Settings {
+			if !format.IsParseSetting(name) {
+				return 0, format.ErrUnsure
+			}
+		}
+		plan, err := format.NewPlan(t.table.Schema, s.Format, s.Columns, s.Settings, t.limits)
+		if err != nil {
+			return 0, err
+		}
+		t.statement, t.plan = s, plan
+	}
+	result, err := t.plan.Transcode(dst, data, batch.Accepted)
+	return result.Rows, err
+}
+
+func (t *transcoder) transcodeCarefully(io.Writer, segment.Meta, io.Reader) (int, error) {
+	return 0, errors.New("rows that the careful route set aside are never given to the server's parser")
+}
