@@ -52,7 +52,7 @@ func (f *frames) Read(p []byte) (int, error) {
 }
 
 func cutOff(err error) error {
-	if err == io.EOF || errors.Is(err, io.ErrUnexpectedEOF) {
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 		return ErrCutOff
 	}
 	return err

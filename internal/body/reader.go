@@ -119,8 +119,8 @@ func (m *meter) Read(p []byte) (int, error) {
 	switch room := m.limit - m.count; {
 	case int64(n) > room:
 		n, err = int(room), fmt.Errorf("%w: more than %d bytes %s", ErrTooLarge, m.limit, m.layer)
-	case errors.Is(err, io.ErrUnexpectedEOF):
-		err = ErrCutOff
+	case !isEnd(err):
+		err = cutOff(err)
 	}
 	m.count += int64(n)
 	m.err = err
@@ -129,10 +129,14 @@ func (m *meter) Read(p []byte) (int, error) {
 
 // fault returns the layer's error, unless that is its regular end.
 func (m *meter) fault() error {
-	if m.err == io.EOF {
+	if isEnd(m.err) {
 		return nil
 	}
 	return m.err
+}
+
+func isEnd(err error) bool {
+	return err == io.EOF //nolint:errorlint // a wrapped EOF is a body that was cut off
 }
 
 // budget tracks the most memory that one decoder has asked for.

@@ -148,7 +148,7 @@ func TestEveryCutIsAnError(t *testing.T) {
 			if _, err := decode(bytes.NewReader(sent[:n]), e.options); n%len(one) != 0 && !errors.Is(err, ErrCutOff) {
 				t.Fatalf("%s cut at %d of %d: %v", e.name, n, len(sent), err)
 			}
-			for cause, want := range map[error]error{io.ErrUnexpectedEOF: ErrCutOff, broken: broken} {
+			for cause, want := range map[error]error{io.ErrUnexpectedEOF: ErrCutOff, fmt.Errorf("read: %w", io.EOF): ErrCutOff, broken: broken} {
 				if _, err := decode(io.MultiReader(bytes.NewReader(sent[:n]), iotest.ErrReader(cause)), e.options); !errors.Is(err, want) {
 					t.Fatalf("%s with %v at %d of %d: %v", e.name, cause, n, len(sent), err)
 				}

@@ -109,12 +109,12 @@ func (s *stream) explain(err error) error {
 	switch {
 	case s.src.fault() != nil:
 		return s.src.fault()
-	case s.frames.err != nil && s.frames.err != io.EOF:
+	case s.frames.err != nil && !isEnd(s.frames.err):
 		return s.frames.err
 	case errors.Is(err, io.ErrUnexpectedEOF):
 		return ErrCutOff
-	case err != io.EOF:
-		return fmt.Errorf("%w: %w", ErrCorrupt, err)
+	case !isEnd(err):
+		return fmt.Errorf("%w: %v", ErrCorrupt, err)
 	}
 	if _, err := s.in.Peek(1); err == nil || s.frames.step != nil && s.frames.err == nil {
 		return fmt.Errorf("%w: bytes follow the end of the stream", ErrCorrupt)
@@ -126,7 +126,7 @@ func (s *stream) explain(err error) error {
 }
 
 func noEOF(err error) error {
-	if err == io.EOF {
+	if errors.Is(err, io.EOF) {
 		return io.ErrUnexpectedEOF
 	}
 	return err

@@ -42,7 +42,7 @@ func HarmlessValues(r io.Reader) (bool, error) {
 	v := valuesLexer{src: bufio.NewReader(r)}
 	v.advance()
 	harmless := v.scan()
-	if v.err != nil && v.err != io.EOF {
+	if v.err != nil && v.err != io.EOF { //nolint:errorlint // a wrapped EOF is data that was cut off
 		return false, v.err
 	}
 	return harmless, nil
