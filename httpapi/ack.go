@@ -40,7 +40,7 @@ func (c *call) ack(q *query, receipt wal.Receipt, wait time.Duration) error {
 	}
 
 	// One string and one array hold all the values.
-	text := c.appendSummary(c.scratch[:0], rows, c.batch.Size)
+	text := appendSummary(c.scratch[:0], rows, c.batch.Size)
 	summary := len(text)
 	text = strconv.AppendInt(append(append(text, receipt.Segment...), '/'), int64(receipt.Batch), 10)
 	all := string(text)
@@ -61,7 +61,7 @@ func (c *call) ack(q *query, receipt wal.Receipt, wait time.Duration) error {
 // ackNothing answers an insert of no rows.
 func (c *call) ackNothing(q *query) {
 	c.w.Header()[pathHeader] = pathEmpty
-	c.writeAck([]string{string(c.appendSummary(nil, 0, 0))}, []string{cmp.Or(printable(q.queryID), rand.Text())})
+	c.writeAck([]string{string(appendSummary(nil, 0, 0))}, []string{cmp.Or(printable(q.queryID), rand.Text())})
 }
 
 func (c *call) writeAck(summary, queryID []string) {
@@ -71,19 +71,13 @@ func (c *call) writeAck(summary, queryID []string) {
 	c.w.WriteHeader(http.StatusOK)
 }
 
-func (c *call) appendSummary(dst []byte, rows int64, size int) []byte {
-	for _, field := range [...]struct {
-		opening string
-		value   int64
-	}{
-		{`{"read_rows":"`, rows}, {`","read_bytes":"`, int64(size)},
-		{`","written_rows":"`, rows}, {`","written_bytes":"`, int64(size)},
-		{`","total_rows_to_read":"0","result_rows":"`, rows}, {`","result_bytes":"`, int64(size)},
-		{`","elapsed_ns":"`, int64(time.Since(c.start))},
-	} {
-		dst = strconv.AppendInt(append(dst, field.opening...), field.value, 10)
-	}
-	return append(dst, `"}`...)
+// appendSummary writes the fields that every version of ClickHouse sends.
+func appendSummary(dst []byte, rows int64, size int) []byte {
+	dst = strconv.AppendInt(append(dst, `{"read_rows":"`...), rows, 10)
+	dst = strconv.AppendInt(append(dst, `","read_bytes":"`...), int64(size), 10)
+	dst = strconv.AppendInt(append(dst, `","written_rows":"`...), rows, 10)
+	dst = strconv.AppendInt(append(dst, `","written_bytes":"`...), int64(size), 10)
+	return append(dst, `","total_rows_to_read":"0"}`...)
 }
 
 // printable drops what a header cannot hold, as ClickHouse does from a query_id.

@@ -34,6 +34,9 @@ type call struct {
 	r     *http.Request
 	start time.Time
 
+	// query is used on ClickHouse's interface only.
+	query query
+
 	wire    wire
 	decoded *body.Reader
 	text    joined

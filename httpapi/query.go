@@ -40,7 +40,8 @@ func (c *call) serve() (err error) {
 	if post && c.r.ContentLength == 0 && c.r.ProtoMajor == 1 && c.header("Content-Length") == "" {
 		return noLength.because("A POST needs a Content-Length header or chunked encoding")
 	}
-	var q query
+	q := &c.query
+	*q = query{}
 	if q.target, q.labels, err = c.findTarget(); err != nil {
 		return err
 	}
@@ -48,7 +49,7 @@ func (c *call) serve() (err error) {
 
 	switch {
 	case strings.HasPrefix(c.header("Content-Type"), "multipart/form-data"):
-		return c.serveForm(&q)
+		return c.serveForm(q)
 	case q.head != nil:
 		q.Statement = *q.head
 		err = c.open("", q.decoding)
@@ -62,13 +63,13 @@ func (c *call) serve() (err error) {
 	case err != nil:
 		return err
 	case q.Kind != statement.Insert:
-		return c.forward(&q)
+		return c.forward(q)
 	case !post:
 		return readOnly.because("Cannot execute query in readonly mode: over HTTP, an insert needs the method POST")
 	case q.session != "" && c.sessions.Contains(q.sessionKey()):
-		return c.forward(&q)
+		return c.forward(q)
 	}
-	return c.insert(&q)
+	return c.insert(q)
 }
 
 // sessionKey names the query's session. ClickHouse keeps sessions apart by user.

@@ -178,7 +178,7 @@ func (k *keeper) kept(out *http.Request) *http.Response {
 	}
 	h.Set("Content-Length", strconv.Itoa(len(answer.Body)))
 	h.Set("X-Clickhouse-Query-Id", cmp.Or(printable(k.queryID), rand.Text()))
-	h.Set("X-Clickhouse-Summary", `{"read_rows":"0","read_bytes":"0","written_rows":"0","written_bytes":"0"}`)
+	h.Set("X-Clickhouse-Summary", string(appendSummary(nil, 0, 0)))
 	return &http.Response{
 		StatusCode: http.StatusOK, Header: h, Request: out,
 		Body: io.NopCloser(bytes.NewReader(answer.Body)), ContentLength: int64(len(answer.Body)),
