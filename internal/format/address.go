@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/binary"
 	"net/netip"
-	"unsafe"
 )
 
 // hexValues maps a hexadecimal digit to its value, and any other byte to 0xff.
@@ -84,8 +83,7 @@ func appendIPv6(dst, text []byte) ([]byte, Outcome) {
 		address, outcome := parseIPv4(text)
 		return binary.BigEndian.AppendUint32(append(appendZeros(dst, 10), 0xff, 0xff), address), outcome
 	}
-	// The string dies with this call; a copy would cost an allocation for each value.
-	address, err := netip.ParseAddr(unsafe.String(&text[0], len(text))) //nolint:gosec // see above
+	address, err := netip.ParseAddr(borrowString(text))
 	if err == nil {
 		raw := address.As16()
 		return append(dst, raw[:]...), Exact

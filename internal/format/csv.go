@@ -171,13 +171,16 @@ func (d *decoder) csvValue(e *Encoder) error {
 		if d.AtEnd() {
 			return d.doubt("a missing last field of type "+e.Name, nil)
 		}
-		if text := d.csvString(); e.Kind == chtype.JSON {
+		text := d.csvString()
+		switch {
+		case len(text) > 0 && text[len(text)-1] == '\r' && isBlank(d.In[d.Pos-1]):
+			return d.doubt("blanks after a carriage return:", text)
+		case e.Kind == chtype.JSON:
 			return d.object(e, text)
-		} else if len(e.Elems) > 0 {
+		case len(e.Elems) > 0:
 			return d.quotedField(e, text)
-		} else {
-			return d.scalar(e, text)
 		}
+		return d.scalar(e, text)
 	default:
 	}
 	// The other types are parsed in place, where either kind of quote counts.
@@ -216,10 +219,13 @@ func (d *decoder) unquotedScalar(e *Encoder, text []byte) error {
 // csvTuple reads a tuple, each of whose elements is a field of its own.
 func (d *decoder) csvTuple(e *Encoder) error {
 	for i, elem := range e.Elems {
-		if d.skipBlanks(); i > 0 && !d.Take(d.delimiter) {
+		if d.skipBlanks(); i > 0 && !d.Take(d.delimiter) && !(d.variableWidth && d.atLineEnd()) {
 			return d.expected("'" + string(rune(d.delimiter)) + "' and the tuple's next element")
 		}
-		if d.skipBlanks(); d.nullAsDefault && d.csvNull() {
+		if d.skipBlanks(); d.atLineEnd() {
+			return d.doubt("a tuple that the line's end cuts short, of type "+e.Name, nil)
+		}
+		if d.nullAsDefault && d.csvNull() {
 			d.Out = elem.appendZero(d.Out)
 		} else if err := d.csvValue(elem); err != nil {
 			return err

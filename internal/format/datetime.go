@@ -245,6 +245,8 @@ func unknownTime(text []byte) Outcome {
 	return Unsure
 }
 
+const year10000 = 253402300800
+
 // appendBasic reads what the basic parser takes besides standardTime: a date or Unix time.
 func (e *Encoder) appendBasic(dst, text []byte) ([]byte, Outcome) {
 	var m Moment
@@ -256,7 +258,7 @@ func (e *Encoder) appendBasic(dst, text []byte) ([]byte, Outcome) {
 		return e.appendBasicMoment(dst, &m)
 	case n < 5 || n > 18:
 		return dst, Unsure
-	case e.Kind == chtype.DateTime64 && n == len(text) && atoi(text) >= (lastDay+1)*secondsPerDay:
+	case e.Kind == chtype.DateTime64 && n == len(text) && atoi(text) >= year10000:
 		return appendInteger(dst, text, 8, true) // too late for seconds, so it is ticks
 	default:
 		c = text[n:]

@@ -30,7 +30,7 @@ type Encoder struct {
 	members  map[string]int16 // of an Enum
 	values   map[int16]bool   // of an Enum
 	known    bool             // no type inside is Other
-	hasEnum  bool             // AppendLowest and appendZero differ
+	blanks   blank            // those that matter to this type
 	untyped  bool             // a JSON type that declares no path's type
 	zeroSize int
 }
@@ -43,17 +43,19 @@ func newEncoder(t *chtype.Type, serverZone string) *Encoder {
 	for _, elem := range t.Elems {
 		inner := newEncoder(elem, serverZone)
 		e.Elems = append(e.Elems, inner)
-		if t.Kind == chtype.Tuple {
-			e.hasEnum = e.hasEnum || inner.hasEnum && e.known
+		if t.Kind == chtype.Tuple && e.known {
+			e.blanks |= inner.blanks
 			e.zeroSize += inner.zeroSize
 		}
 	}
 	switch t.Kind {
 	case chtype.Enum:
-		e.hasEnum, e.members, e.values = true, map[string]int16{}, map[int16]bool{}
+		e.blanks, e.members, e.values = lowestMember, map[string]int16{}, map[int16]bool{}
 		for _, m := range t.Members {
 			e.members[m.Name], e.values[m.Value] = m.Value, true
 		}
+	case chtype.Date32:
+		e.blanks = lowestDay
 	case chtype.DateTime, chtype.DateTime64:
 		if t.Zone != "" {
 			serverZone = t.Zone
@@ -114,23 +116,22 @@ func (e *Encoder) append(dst, text []byte, o *options) ([]byte, Outcome) {
 	}
 }
 
-// AppendLowest appends the value of an omitted column that has no DEFAULT: zero, empty, NULL, or
-// an Enum's lowest member. The type must be Known.
-func (e *Encoder) AppendLowest(dst []byte) []byte {
-	if !e.hasEnum {
-		return e.appendZero(dst)
-	}
-	if e.Kind == chtype.Enum {
-		return appendFixed(dst, uint64(e.Members[0].Value), e.Width)
-	}
-	for _, elem := range e.Elems {
-		dst = elem.AppendLowest(dst)
-	}
-	return dst
-}
+// blank is a set of the ways in which the server's "no value" departs from all zeros. Which of
+// them applies depends on how the value came to be missing.
+type blank uint8
 
-// appendZero is AppendLowest, but gives an Enum the number 0, member or not.
-func (e *Encoder) appendZero(dst []byte) []byte {
+const (
+	lowestMember blank = 1 << iota // an Enum's lowest member: a field that a row omits
+	lowestDay                      // 1900-01-01 for a Date32: also a column that the statement omits
+)
+
+// AppendEmpty appends zero, an empty value, NULL, or an Enum's lowest member. The type must be Known.
+func (e *Encoder) AppendEmpty(dst []byte) []byte { return e.appendBlank(dst, lowestMember) }
+
+// appendZero is AppendEmpty, but gives an Enum the number 0, member or not.
+func (e *Encoder) appendZero(dst []byte) []byte { return e.appendBlank(dst, 0) }
+
+func (e *Encoder) appendBlank(dst []byte, b blank) []byte {
 	switch e.Kind {
 	case chtype.Nullable:
 		return append(dst, 1)
@@ -140,12 +141,19 @@ func (e *Encoder) appendZero(dst []byte) []byte {
 		return append(dst, 0)
 	case chtype.Tuple:
 		for _, elem := range e.Elems {
-			dst = elem.appendZero(dst)
+			dst = elem.appendBlank(dst, b)
 		}
 		return dst
 	default:
-		return appendZeros(dst, e.Width)
 	}
+	switch e.blanks & b {
+	case lowestMember:
+		return appendFixed(dst, uint64(e.Members[0].Value), e.Width)
+	case lowestDay:
+		dst, _ = e.appendDay(dst, firstDay)
+		return dst
+	}
+	return appendZeros(dst, e.Width)
 }
 
 // refusal names the exception for a text that the encoder found Invalid or TooLarge.

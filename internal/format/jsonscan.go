@@ -1,6 +1,7 @@
 package format
 
 import (
+	"errors"
 	"unicode/utf16"
 	"unicode/utf8"
 )
@@ -88,7 +89,7 @@ func (s *Scanner) codeUnit() (rune, error) {
 func (s *Scanner) SkipJSON(depth int) error {
 	switch c := s.Peek(); c {
 	case '"':
-		_, err := s.JSONString()
+		_, err := s.unstoredString()
 		return err
 	case '[', '{':
 		if depth >= s.maxDepth {
@@ -132,9 +133,19 @@ func (s *Scanner) skipMembers(closing byte, depth int) error {
 	}
 }
 
+// unstoredString is JSONString for a key or a skipped value, where the server is not always as
+// strict about escapes.
+func (s *Scanner) unstoredString() ([]byte, error) {
+	text, err := s.JSONString()
+	if refusal, ok := errors.AsType[*Error](err); ok && refusal.Code == badEscape.code {
+		return nil, unsure(refusal.Cause)
+	}
+	return text, err
+}
+
 // JSONKey consumes an object's key, its colon and the white space around that.
 func (s *Scanner) JSONKey() ([]byte, error) {
-	key, err := s.JSONString()
+	key, err := s.unstoredString()
 	if err == nil {
 		err = s.expect(':')
 		s.SkipSpace()

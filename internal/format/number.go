@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"math"
 	"math/bits"
-	"strconv"
 )
 
 func isDigit(c byte) bool { return c-'0' <= 9 }
@@ -21,7 +20,7 @@ func countDigits(text []byte) int {
 
 func isDigits(text []byte) bool { return len(text) > 0 && countDigits(text) == len(text) }
 
-// atoi reads at most 18 digits.
+// atoi reads at most 18 digits, or 19 for a caller that takes the result as unsigned.
 func atoi(digits []byte) int {
 	n := 0
 	for _, c := range digits {
@@ -152,42 +151,6 @@ func SplitNumber(text []byte) (n Number, outcome Outcome) {
 	return n, outcome
 }
 
-// appendFloat reads a float. With precise unset, the server's result may be off in the last bit,
-// in a way that depends on its processor, so only values that come out exact are sure.
-func appendFloat(dst, text []byte, width int, precise bool) ([]byte, Outcome) {
-	n, outcome := SplitNumber(text)
-	if outcome != Exact {
-		return appendFloatWord(dst, text, width, precise, outcome)
-	}
-	if width != 4 && width != 8 {
-		return dst, Unsure
-	}
-	// A mantissa and a power of ten that are both exact give a correctly rounded quotient.
-	if len(n.Whole)+len(n.Fraction) <= 15 && n.Exponent == 0 {
-		scale := powersOfTen[len(n.Fraction)]
-		mantissa := int64(atoi(n.Whole))*scale + int64(atoi(n.Fraction))
-		sign := 1.0
-		if n.Negative {
-			sign = -1
-		}
-		switch {
-		case !precise && mantissa%scale*1024%scale != 0:
-		case width == 8:
-			return appendFixed(dst, math.Float64bits(sign*float64(mantissa)/float64(scale)), 8), Exact
-		case mantissa < 1<<24 && scale <= 1e10:
-			return appendFixed(dst, uint64(math.Float32bits(float32(sign)*float32(mantissa)/float32(scale))), 4), Exact
-		}
-	}
-	if !precise || len(text) > 300 {
-		return dst, Unsure
-	}
-	v, err := strconv.ParseFloat(string(text), 8*width)
-	if err != nil || v == 0 && !allZeros(n.Whole, n.Fraction) {
-		outcome = Lossy
-	}
-	return appendFloatValue(dst, v, width), outcome
-}
-
 func allZeros(runs ...[]byte) bool {
 	for _, digits := range runs {
 		for _, c := range digits {
@@ -197,44 +160,6 @@ func allZeros(runs ...[]byte) bool {
 		}
 	}
 	return true
-}
-
-func appendFloatValue(dst []byte, v float64, width int) []byte {
-	if width == 4 {
-		return appendFixed(dst, uint64(math.Float32bits(float32(v))), 4)
-	}
-	return appendFixed(dst, math.Float64bits(v), 8)
-}
-
-// appendFloatWord reads the floats that are not numbers; otherwise is SplitNumber's outcome.
-func appendFloatWord(dst, text []byte, width int, precise bool, otherwise Outcome) ([]byte, Outcome) {
-	word, negative := cutSign(text)
-	var room [8]byte
-	var pattern uint64
-	switch string(appendLower(room[:0], word[:min(len(word), len(room)+1)])) {
-	case "inf", "infinity":
-		pattern = 0x7ff0 << 48
-	case "nan":
-		pattern = 0x7ff8 << 48
-	default:
-		switch {
-		case len(word) == 0 && precise:
-			return dst, Invalid
-		case len(word) > 0 && (word[0] == '+' || word[0] == '-'):
-			return dst, Unsure
-		}
-		return dst, otherwise
-	}
-	if negative {
-		pattern |= 1 << 63
-	}
-	switch width {
-	case 8:
-		return appendFixed(dst, pattern, 8), Exact
-	case 4:
-		return appendFixed(dst, pattern>>63<<31|0x7f80<<16|pattern>>51&1<<22, 4), Exact
-	}
-	return dst, Unsure
 }
 
 // appendDecimal reads a Decimal, cutting off the digits past its scale.

@@ -124,9 +124,15 @@ func (w *RowWriter) EndRow() error {
 
 // appendOmitted appends the cell, marker included, of a column that a row does not mention.
 func (w *RowWriter) appendOmitted(dst []byte, cell int) []byte {
-	c := &w.cells[cell]
-	if c.Encoder.hasEnum && (!w.absentIsNull || !w.inStatement[cell]) && (c.Expression == "" || w.zeroOmitted && w.inStatement[cell]) {
-		return c.Encoder.AppendLowest(append(dst, valueFollows))
+	if c := &w.cells[cell]; c.Encoder.blanks != 0 {
+		// The marker would give all zeros.
+		listed := w.inStatement == nil || w.inStatement[cell]
+		switch {
+		case !listed && c.Expression == "":
+			return c.Encoder.appendBlank(append(dst, valueFollows), lowestMember|lowestDay)
+		case listed && !w.absentIsNull && (c.Expression == "" || w.zeroOmitted):
+			return c.Encoder.AppendEmpty(append(dst, valueFollows))
+		}
 	}
 	return w.appendDefault(dst, cell)
 }
@@ -181,7 +187,7 @@ func (w *RowWriter) matchArrays(structure []int) error {
 		w.BeginCell(cell)
 		w.Out = binary.AppendUvarint(w.Out, size)
 		for range size {
-			w.Out = c.Encoder.Elems[0].AppendLowest(w.Out)
+			w.Out = c.Encoder.Elems[0].appendBlank(w.Out, lowestMember|lowestDay)
 		}
 		w.EndCell()
 	}

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"math/bits"
+	"unsafe"
 )
 
 // lookahead is how far past Pos any reader looks before it succeeds or fails. A reader that
@@ -134,6 +135,12 @@ func (s *Scanner) unclosed(start int) error {
 
 func (s *Scanner) tooDeep() error {
 	return fmt.Errorf("%w: a value is nested more than %d deep", ErrLimit, s.maxDepth)
+}
+
+// borrowString lends text to a parser of the standard library, which must not keep it. A copy
+// would cost an allocation for each value.
+func borrowString(text []byte) string {
+	return unsafe.String(unsafe.SliceData(text), len(text)) //nolint:gosec // see above
 }
 
 const everyByte = 0x0101010101010101

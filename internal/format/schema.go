@@ -2,6 +2,7 @@ package format
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/chtype"
@@ -26,6 +27,12 @@ type Cell struct {
 	clock *clock // set if the column defaults to the current time
 }
 
+// DESCRIBE spreads a named tuple over lines; a header of types must name it on one.
+var (
+	indentation = regexp.MustCompile(`\n +`)
+	oneLine     = strings.NewReplacer("(\n", "(", "\n", " ")
+)
+
 // NewSchema resolves columns, given as DESCRIBE lists them. profile holds the server's value of
 // each of ProfileSettings and of every setting that the account changes. A type or a zone that is
 // unknown here is no error: it makes a plan unsure once a row needs it.
@@ -33,6 +40,7 @@ func NewSchema(columns []chtype.Column, serverZone string, profile map[string]st
 	s := &Schema{Columns: columns, zone: loadZone(serverZone), profile: profile}
 	structures := map[string]int{}
 	for i, column := range chtype.Layout(columns) {
+		column.Type = oneLine.Replace(indentation.ReplaceAllString(column.Type, "\n"))
 		t, err := chtype.Parse(column.Type)
 		if err != nil {
 			t = &chtype.Type{Name: column.Type}

@@ -52,7 +52,7 @@ type setting struct {
 	apply func(o *options, value string) bool
 }
 
-func flag(families family, standard string, field func(*options) *bool) setting {
+func toggle(families family, standard string, field func(*options) *bool) setting {
 	return setting{families, standard, func(o *options, value string) bool {
 		value = canonical(value)
 		*field(o) = value == "1"
@@ -74,43 +74,43 @@ const (
 )
 
 var settings = map[string]setting{
-	"input_format_skip_unknown_fields":         flag(familyAll, "1", func(o *options) *bool { return &o.skipUnknown }),
-	"input_format_null_as_default":             flag(familyAll, "1", func(o *options) *bool { return &o.nullAsDefault }),
-	"input_format_defaults_for_omitted_fields": flag(familyAll, "1", func(o *options) *bool { return &o.omittedDefaults }),
-	"input_format_with_names_use_header":       flag(familyAll, "1", func(o *options) *bool { return &o.useNames }),
-	"input_format_with_types_use_header":       flag(familyAll, "1", func(o *options) *bool { return &o.useTypes }),
-	"precise_float_parsing":                    flag(familyText, "1", func(o *options) *bool { return &o.preciseFloats }),
+	"input_format_skip_unknown_fields":         toggle(familyAll, "1", func(o *options) *bool { return &o.skipUnknown }),
+	"input_format_null_as_default":             toggle(familyAll, "1", func(o *options) *bool { return &o.nullAsDefault }),
+	"input_format_defaults_for_omitted_fields": toggle(familyAll, "1", func(o *options) *bool { return &o.omittedDefaults }),
+	"input_format_with_names_use_header":       toggle(familyAll, "1", func(o *options) *bool { return &o.useNames }),
+	"input_format_with_types_use_header":       toggle(familyAll, "1", func(o *options) *bool { return &o.useTypes }),
+	"precise_float_parsing":                    toggle(familyText, "1", func(o *options) *bool { return &o.preciseFloats }),
 	"date_time_input_format":                   timeSetting(familyText, func(o *options) *timeSyntax { return &o.times }),
 	castTimesSetting:                           timeSetting(familyValues|familyNative, func(o *options) *timeSyntax { return &o.castTimes }),
 	nameMatching:                               {familyAll, "auto", setNameMatching},
 
-	"input_format_import_nested_json":                            flag(familyJSON, "0", func(o *options) *bool { return &o.importNested }),
-	"input_format_json_read_bools_as_numbers":                    flag(familyJSON, "1", func(o *options) *bool { return &o.boolsAsNumbers }),
-	"input_format_json_read_bools_as_strings":                    flag(familyJSON, "1", func(o *options) *bool { return &o.boolsAsStrings }),
-	"input_format_json_read_numbers_as_strings":                  flag(familyJSON, "1", func(o *options) *bool { return &o.numbersAsStrings }),
-	"input_format_json_read_objects_as_strings":                  flag(familyJSON, "1", func(o *options) *bool { return &o.objectsAsStrings }),
-	"input_format_json_read_arrays_as_strings":                   flag(familyJSON, "1", func(o *options) *bool { return &o.arraysAsStrings }),
-	"input_format_json_compact_allow_variable_number_of_columns": flag(familyJSON, "0", func(o *options) *bool { return &o.variableWidth }),
+	"input_format_import_nested_json":                            toggle(familyJSON, "0", func(o *options) *bool { return &o.importNested }),
+	"input_format_json_read_bools_as_numbers":                    toggle(familyJSON, "1", func(o *options) *bool { return &o.boolsAsNumbers }),
+	"input_format_json_read_bools_as_strings":                    toggle(familyJSON, "1", func(o *options) *bool { return &o.boolsAsStrings }),
+	"input_format_json_read_numbers_as_strings":                  toggle(familyJSON, "1", func(o *options) *bool { return &o.numbersAsStrings }),
+	"input_format_json_read_objects_as_strings":                  toggle(familyJSON, "1", func(o *options) *bool { return &o.objectsAsStrings }),
+	"input_format_json_read_arrays_as_strings":                   toggle(familyJSON, "1", func(o *options) *bool { return &o.arraysAsStrings }),
+	"input_format_json_compact_allow_variable_number_of_columns": toggle(familyJSON, "0", func(o *options) *bool { return &o.variableWidth }),
 
 	"format_csv_delimiter":                              {familyCSV, ",", setDelimiter},
 	"format_csv_null_representation":                    {familyCSV, `\N`, setNullText},
-	"format_csv_allow_single_quotes":                    flag(familyCSV, "0", func(o *options) *bool { return &o.singleQuotes }),
-	"input_format_csv_detect_header":                    flag(familyCSV, "1", func(o *options) *bool { return &o.detectHeader }),
-	"input_format_csv_empty_as_default":                 flag(familyCSV, "1", func(o *options) *bool { return &o.emptyAsDefault }),
-	"input_format_csv_allow_variable_number_of_columns": flag(familyCSV, "0", func(o *options) *bool { return &o.variableWidth }),
-	"input_format_csv_skip_trailing_empty_lines":        flag(familyCSV, "0", func(o *options) *bool { return &o.skipTrailing }),
+	"format_csv_allow_single_quotes":                    toggle(familyCSV, "0", func(o *options) *bool { return &o.singleQuotes }),
+	"input_format_csv_detect_header":                    toggle(familyCSV, "1", func(o *options) *bool { return &o.detectHeader }),
+	"input_format_csv_empty_as_default":                 toggle(familyCSV, "1", func(o *options) *bool { return &o.emptyAsDefault }),
+	"input_format_csv_allow_variable_number_of_columns": toggle(familyCSV, "0", func(o *options) *bool { return &o.variableWidth }),
+	"input_format_csv_skip_trailing_empty_lines":        toggle(familyCSV, "0", func(o *options) *bool { return &o.skipTrailing }),
 	"input_format_csv_skip_first_lines":                 {familyCSV, "0", setSkipLines},
 
 	"format_tsv_null_representation":                    {familyTSV, `\N`, setNullText},
-	"input_format_tsv_detect_header":                    flag(familyTSV, "1", func(o *options) *bool { return &o.detectHeader }),
-	"input_format_tsv_empty_as_default":                 flag(familyTSV, "0", func(o *options) *bool { return &o.emptyAsDefault }),
-	"input_format_tsv_allow_variable_number_of_columns": flag(familyTSV, "0", func(o *options) *bool { return &o.variableWidth }),
-	"input_format_tsv_skip_trailing_empty_lines":        flag(familyTSV, "0", func(o *options) *bool { return &o.skipTrailing }),
-	"input_format_tsv_crlf_end_of_line":                 flag(familyTSV, "0", func(o *options) *bool { return &o.crlf }),
+	"input_format_tsv_detect_header":                    toggle(familyTSV, "1", func(o *options) *bool { return &o.detectHeader }),
+	"input_format_tsv_empty_as_default":                 toggle(familyTSV, "0", func(o *options) *bool { return &o.emptyAsDefault }),
+	"input_format_tsv_allow_variable_number_of_columns": toggle(familyTSV, "0", func(o *options) *bool { return &o.variableWidth }),
+	"input_format_tsv_skip_trailing_empty_lines":        toggle(familyTSV, "0", func(o *options) *bool { return &o.skipTrailing }),
+	"input_format_tsv_crlf_end_of_line":                 toggle(familyTSV, "0", func(o *options) *bool { return &o.crlf }),
 	"input_format_tsv_skip_first_lines":                 {familyTSV, "0", setSkipLines},
 
-	"input_format_binary_read_json_as_string":    flag(familyRowBinary, "0", func(o *options) *bool { return &o.jsonAsString }),
-	"input_format_native_allow_types_conversion": flag(familyNative, "1", func(o *options) *bool { return &o.convertTypes }),
+	"input_format_binary_read_json_as_string":    toggle(familyRowBinary, "0", func(o *options) *bool { return &o.jsonAsString }),
+	"input_format_native_allow_types_conversion": toggle(familyNative, "1", func(o *options) *bool { return &o.convertTypes }),
 
 	"compatibility":                                 {familyAll, "", nil},
 	"session_timezone":                              {familyAll, "", nil},

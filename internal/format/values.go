@@ -79,7 +79,7 @@ func (d *decoder) valuesCell(cell int) error {
 	var err error
 	switch {
 	case d.takeKeyword("default"):
-		if d.Default(); d.zeroOmitted || e.hasEnum && d.cells[cell].Expression == "" {
+		if d.Default(); d.zeroOmitted || e.blanks&lowestMember != 0 && d.cells[cell].Expression == "" {
 			return d.doubt("DEFAULT for a column of type "+e.Name+" before", d.ahead())
 		}
 	case e.Kind != chtype.Nullable && e.known && d.nullAsDefault && d.takeKeyword("null"):

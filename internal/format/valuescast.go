@@ -23,7 +23,9 @@ func (e *Encoder) castString(dst, text []byte, o *options) ([]byte, Outcome) {
 	}
 	out, outcome := e.append(dst, text, o)
 	switch e.Kind {
-	case chtype.FixedString, chtype.UUID, chtype.IPv4, chtype.IPv6, chtype.Enum, chtype.Bool:
+	case chtype.UUID: // the cast ignores what follows a UUID
+		return out, max(outcome, unsureIf(outcome != Exact && len(text) > 32))
+	case chtype.FixedString, chtype.IPv4, chtype.IPv6, chtype.Enum, chtype.Bool:
 		return out, outcome
 	case chtype.Int, chtype.UInt, chtype.Float, chtype.Decimal, chtype.Date, chtype.Date32:
 		if len(text) == 0 {
