@@ -3,7 +3,7 @@
 // A Reader ends with io.EOF only if every layer of the body was whole and passed its checks. A
 // body cut exactly between two of its streams or blocks is whole as far as the bytes can tell;
 // that cut is for HTTP's own framing to report. A Reader or Spool belongs to one goroutine at a
-// time, and must not be used after Close, which hands its buffers to other requests.
+// time, and must not be read after Close, which hands its buffers to other requests.
 package body
 
 import (
@@ -53,11 +53,20 @@ type Reader struct {
 
 // NewReader reads nothing yet, and fails only with ErrUnsupported.
 func NewReader(src io.Reader, options Options) (*Reader, error) {
+	r := new(Reader)
+	if err := r.Reset(src, options); err != nil {
+		return nil, err
+	}
+	return r, nil
+}
+
+// Reset is NewReader for a zero or closed Reader, which must not be copied afterwards.
+func (r *Reader) Reset(src io.Reader, options Options) error {
 	codec, known := codecs[strings.ToLower(options.Encoding)]
 	if !known {
-		return nil, fmt.Errorf("%w %.40q: use gzip, deflate, zstd, lz4, br or xz", ErrUnsupported, options.Encoding)
+		return fmt.Errorf("%w %.40q: use gzip, deflate, zstd, lz4, br or xz", ErrUnsupported, options.Encoding)
 	}
-	r := &Reader{sent: newMeter(src, options.MaxSent, "as sent")}
+	*r = Reader{sent: newMeter(src, options.MaxSent, "as sent")}
 	r.out = &r.sent
 	if codec != nil {
 		r.stream = newStream(codec, r.out, options.Reserve)
@@ -72,7 +81,7 @@ func NewReader(src io.Reader, options Options) (*Reader, error) {
 	if r.out == &r.sent && options.MaxExpanded > 0 {
 		r.sent.limit = min(r.sent.limit, options.MaxExpanded)
 	}
-	return r, nil
+	return nil
 }
 
 // Read repeats its first error for ever.
@@ -84,7 +93,7 @@ func (r *Reader) Sent() int64 { return r.sent.count }
 // Expanded is the number of bytes that Read has returned.
 func (r *Reader) Expanded() int64 { return r.out.count }
 
-// Close frees the decoders. It leaves the source open, and never fails.
+// Close frees the decoders. It leaves the source open, and never fails, even on a zero Reader.
 func (r *Reader) Close() error {
 	if r.stream != nil {
 		r.stream.release()
@@ -92,7 +101,10 @@ func (r *Reader) Close() error {
 	if r.blocks != nil {
 		r.blocks.release()
 	}
-	r.stream, r.blocks, r.out.err = nil, nil, io.ErrClosedPipe
+	if r.out != nil {
+		r.out.err = io.ErrClosedPipe
+	}
+	r.stream, r.blocks = nil, nil
 	return nil
 }
 

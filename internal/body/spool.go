@@ -35,9 +35,15 @@ type Spool struct {
 
 // NewSpool reads from src. It calls scratch, at most once, for an empty file that vanishes when closed.
 func NewSpool(src io.Reader, scratch func() (*os.File, error)) *Spool {
-	s := &Spool{src: src, scratch: scratch}
-	s.pages = s.first[:0]
+	s := new(Spool)
+	s.Reset(src, scratch)
 	return s
+}
+
+// Reset is NewSpool for a zero or closed Spool, which must not be copied afterwards.
+func (s *Spool) Reset(src io.Reader, scratch func() (*os.File, error)) {
+	*s = Spool{src: src, scratch: scratch}
+	s.pages = s.first[:0]
 }
 
 // Read returns kept bytes, then goes on with the source. Every pass ends with the same error.

@@ -69,3 +69,20 @@ func BenchmarkSpoolSmallBody(b *testing.B) {
 		must(0, s.Close())
 	}
 }
+
+func TestAResetReaderAndSpoolKeepNothingOfAnAbandonedBody(t *testing.T) {
+	var (
+		r Reader
+		s Spool
+	)
+	for _, e := range encodings {
+		for _, data := range [][]byte{sample(3000), []byte("the next body")} {
+			must(0, errors.Join(r.Close(), s.Close()))
+			must(0, r.Reset(bytes.NewReader(e.encode(data)), e.options))
+			s.Reset(&r, nil)
+			if got, err := io.ReadAll(io.LimitReader(&s, 100)); err != nil || !bytes.Equal(got, data[:min(len(data), 100)]) {
+				t.Errorf("%s: got %q, %v", e.name, got, err)
+			}
+		}
+	}
+}
