@@ -79,6 +79,17 @@ func TestRowBinaryQuirksMatchTheServer(t *testing.T) {
 	})
 }
 
+func TestAColumnLeftOutOfTheListDiffersFromOneLeftOutOfTheData(t *testing.T) {
+	table := newBinaryTable(t, chtest.NewDatabase(t), "a Int8, d Date32, e Enum8('x' = 3), t Tuple(Date32, Enum8('x' = 3))")
+	for name, body := range map[string]string{"RowBinaryWithNames": "\x01\x01a\x01", "Native": nativeBlock(1, "a", "Int8", "\x01")} {
+		for _, list := range [][]string{nil, {"a"}} {
+			if got := table.compare(name, list, []byte(body)); got != binaryStored {
+				t.Errorf("%s with the list %v: %s", name, list, got)
+			}
+		}
+	}
+}
+
 func TestARowBinaryRefusalNamesItsRowAndColumn(t *testing.T) {
 	_, _, err := transcodeBinary(binarySchema(t, "Int8", "String"), "RowBinary", nil, []byte("\x01\x01a\x02\x05ab"))
 	if refusal := new(format.Error); !errors.As(err, &refusal) || refusal.Code != 33 || refusal.Row != 2 || refusal.Column != "b" {
