@@ -14,5 +14,5 @@ type commands struct {
 func main() {
 	run := kong.Parse(&commands{}, kong.Name("chproxy-wal"), kong.ShortUsageOnError(), kong.ConfigureHelp(kong.HelpOptions{Compact: true}),
 		kong.Description("Takes ClickHouse inserts, fsyncs them to a write-ahead log, and ships them once."))
-	run.FatalIfErrorf(run.Run())
+	conclude(run.Run())
 }

@@ -18,7 +18,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/dustin/go-humanize"
-	"github.com/mattn/go-isatty"
+	"golang.org/x/term"
 )
 
 func drivesTerminal(r rune) bool {
@@ -65,7 +65,7 @@ func JSON[Report any](w io.Writer, report Report) error {
 }
 
 // IsTerminal reports whether a person is watching f.
-func IsTerminal(f *os.File) bool { return isatty.IsTerminal(f.Fd()) }
+func IsTerminal(f *os.File) bool { return term.IsTerminal(int(f.Fd())) }
 
 // Data returns a writer for rows: exact into a pipe or file, through Plain onto a terminal.
 func Data(f *os.File) io.Writer {

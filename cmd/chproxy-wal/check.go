@@ -1,0 +1,60 @@
+package main
+
+import (
+	"context"
+	"os"
+
+	"github.com/rs/zerolog"
+
+	"github.com/chproxy-wal/chproxy-wal/internal/check"
+	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
+	"github.com/chproxy-wal/chproxy-wal/internal/display"
+)
+
+type checkCommand struct {
+	configFlags
+	jsonFlag
+	Tables []string `arg:"" optional:"" name:"table" help:"The default is the tables of the default database, and those that the configuration covers."`
+	Strict bool     `help:"Count warnings as failures."`
+}
+
+func (checkCommand) Help() string {
+	return `Stores no rows and alters no table, and may run beside the proxy. Exits 4 if a check fails.
+
+Examples:
+
+	chproxy-wal check --config /etc/chproxy-wal/config.toml
+	chproxy-wal check --strict logs.web logs.api`
+}
+
+func (c *checkCommand) Run() error {
+	findings := c.findings()
+	var rows [][]string
+	failed := 0
+	for _, f := range findings {
+		rows = append(rows, []string{string(f.Level), f.Subject, f.Text})
+		if f.Fix != "" {
+			rows = append(rows, []string{"", "", "fix: " + f.Fix})
+		}
+		if f.Level == check.Fail || c.Strict && f.Level == check.Warn {
+			failed++
+		}
+	}
+	err := show(c.jsonFlag, map[string][]check.Finding{"findings": findings}, func() { display.Grid(os.Stdout, rows) })
+	if err != nil || failed == 0 {
+		return err
+	}
+	return found(exitAttention, "%s failed", display.Count(failed, "check", "checks"))
+}
+
+func (c *checkCommand) findings() []check.Finding {
+	cfg, err := c.load()
+	var upstream clickhouse.Options
+	if err == nil {
+		upstream, err = clusterOptions(cfg)
+	}
+	if err != nil {
+		return []check.Finding{{Level: check.Fail, Subject: "config", Text: err.Error(), Fix: "correct it; config.example.toml has every key"}}
+	}
+	return check.Run(context.Background(), cfg, clickhouse.NewCluster(upstream, zerolog.Nop()), c.Tables)
+}

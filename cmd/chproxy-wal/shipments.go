@@ -1,0 +1,40 @@
+package main
+
+import (
+	"context"
+	"os"
+
+	"github.com/chproxy-wal/chproxy-wal/internal/client"
+	"github.com/chproxy-wal/chproxy-wal/internal/display"
+	"github.com/chproxy-wal/chproxy-wal/internal/report"
+)
+
+type shipmentsCommand struct {
+	client.Options
+	jsonFlag
+	Table   string `placeholder:"DB.T" help:"Only this table's."`
+	Segment string `placeholder:"ID" help:"Only those of the segment that an ack named."`
+	Limit   int    `default:"20" help:"How many, newest first."`
+	Parts   bool   `help:"Ask system.part_log which parts each one created."`
+}
+
+func (shipmentsCommand) Help() string {
+	return `The history is bounded, and starts empty with the process.
+
+Examples:
+
+	chproxy-wal shipments --table logs.web --parts
+	chproxy-wal shipments --segment "$(jq -r .segment ack.json)"`
+}
+
+func (c *shipmentsCommand) Run() error {
+	proxy, err := client.New(c.Options)
+	if err != nil {
+		return err
+	}
+	history, err := proxy.Shipments(context.Background(), report.ShipmentFilter{Table: c.Table, Segment: c.Segment, Limit: c.Limit, Parts: c.Parts})
+	if err != nil {
+		return err
+	}
+	return show(c.jsonFlag, history, func() { display.Shipments(os.Stdout, history.Shipments, c.Parts) })
+}
