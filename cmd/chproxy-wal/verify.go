@@ -11,7 +11,7 @@ type verifyCommand struct {
 }
 
 func (verifyCommand) Help() string {
-	return `Reads every pending, retained and quarantined segment, and changes nothing. Exits 4 if it finds damage. An unfinished last write is not damage: it was never acknowledged.
+	return `Reads every pending, retained and quarantined segment, and changes nothing. Exits 4 if it finds damage that is not in quarantine yet. An unfinished last write is not damage: it was never acknowledged.
 
 Example:
 
