@@ -30,7 +30,7 @@ func (c *checker) connection(ctx context.Context, endpoint *clickhouse.Endpoint)
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
 	if err := endpoint.Ping(ctx); err != nil {
-		c.add(Fail, subject, "start ClickHouse, or set clickhouse.url to its HTTP port (8123, or 8443 for https)", "%s: %v", endpoint, err)
+		c.add(Fail, subject, "start ClickHouse, or set clickhouse.url to its HTTP port (8123, or 8443 for https)", "%v", err)
 		return false
 	}
 	server, err := clickhouse.SelectOne[struct{ Version string }](ctx, endpoint, "SELECT version() AS Version")

@@ -3,6 +3,7 @@ package display
 import (
 	"cmp"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -18,11 +19,11 @@ func Status(w io.Writer, s report.Status, most int, errors bool) {
 	Line(w, "")
 	var facts [][]string
 	for _, e := range s.Endpoints {
-		state := "is up"
-		if !e.Up {
-			state = "has been down for " + seconds(s.Time.Sub(e.Since).Seconds()) + ": " + e.Error
+		if e.Up {
+			facts = append(facts, []string{"ClickHouse", e.URL + " is up"})
+			continue
 		}
-		facts = append(facts, []string{"ClickHouse", e.URL + " " + state})
+		facts = append(facts, []string{"ClickHouse", e.URL + " has been down for " + seconds(s.Time.Sub(e.Since).Seconds())}, []string{"", e.Error})
 	}
 	disk := Bytes(s.Disk.UsedBytes) + " of " + Bytes(s.Disk.MaxBytes) + " used, " + Bytes(s.Disk.FreeBytes) + " free on the filesystem"
 	if s.Disk.Error != "" {
@@ -48,10 +49,15 @@ func Status(w io.Writer, s report.Status, most int, errors bool) {
 	if rest := len(s.Tables) - len(tables); rest > 0 {
 		Line(w, "and %d more, none worse; --verbose shows them", rest)
 	}
-	for _, t := range tables {
-		if notes := tableNotes(t, errors); len(notes) > 0 {
+	// In an outage every table has the same story, which is told once.
+	for len(tables) > 0 {
+		notes, names := tableNotes(tables[0], errors), []string(nil)
+		for ; len(tables) > 0 && slices.EqualFunc(tableNotes(tables[0], errors), notes, slices.Equal); tables = tables[1:] {
+			names = append(names, tables[0].Table)
+		}
+		if len(notes) > 0 {
 			Line(w, "")
-			Line(w, "%s", t.Table)
+			Line(w, "%s", strings.Join(names, ", "))
 			Grid(w, notes)
 		}
 	}

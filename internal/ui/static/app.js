@@ -50,7 +50,7 @@ function draw() {
   render($('verdict'), views.verdict(status));
   render($('figures'), figures(status));
   render($('endpoints'), views.endpoints(status));
-  render($('tables'), views.tables(matching(status.tables), filter));
+  render($('tables'), views.tables(matching(status.tables), status.endpoints, filter));
   render($('quarantine'), views.quarantine(matching(state.entries)));
   render($('shipments'), views.shipments(matching(state.shipments).slice(0, recentShipments), filter || $('segment').value));
 }

@@ -23,7 +23,10 @@ export function record(status) {
   };
   const base = samples.findLast((s) => between(s.time, now.time) >= smoothingSeconds) ?? samples[0] ?? now;
   const rate = (field) => Math.max(0, (now[field] - base[field]) / Math.max(1, between(base.time, now.time)));
-  samples.push({ ...now, intake: rate('accepted'), delivery: rate('delivered') });
+  const rates = { intake: rate('accepted'), delivery: rate('delivered') };
+  // The first sample has no rate of its own; a zero there would draw a rise that never was.
+  if (samples.length === 1) Object.assign(samples[0], rates);
+  samples.push({ ...now, ...rates });
 }
 
 function chart(field) {

@@ -21,7 +21,8 @@ export const verdict = (status) =>
 export const endpoints = (status) => status.endpoints.map((e) => h('p',
   e.up ? pill('healthy', 'ClickHouse up') : pill('attention', 'ClickHouse down'),
   h('code', e.url),
-  h('span.muted', `for ${span(between(e.since, status.time))}`, e.error && `: ${e.error}`)));
+  h('span.muted', `for ${span(between(e.since, status.time))}`),
+  e.error && h('code.muted', e.error)));
 
 const number = (value, format = count) => (value ? h('td.number', format(value)) : h('td.number.muted', '–'));
 const note = (text) => h('p.note', text);
@@ -34,7 +35,7 @@ function capped(headings, items, most, row, empty, rest) {
 
 const guarantee = (t) => pill({ 'exactly-once': 'healthy', 'at-least-once': 'waiting' }[t.guarantee], t.guarantee);
 
-const tableRow = (t) => [
+const tableRow = (t, endpoints) => [
   h('tr',
     h('td.name', t.table),
     h('td', pill(t.verdict, t.paused && t.verdict !== 'attention' ? 'paused' : t.verdict)),
@@ -42,13 +43,20 @@ const tableRow = (t) => [
     number(t.delivered_rows), number(t.quarantined_rows),
     h('td', guarantee(t)),
     h('td.buttons', t.paused ? button('Resume', 'resume', t.table) : button('Pause', 'pause', t.table), button('Details', 'showTable', t.table))),
-  (t.advice || t.last_error) && h(`tr.advice.${t.verdict}`, h('td.prose', { colspan: 9 },
+  // An outage is told once, above, and not again under each table.
+  (t.advice || t.last_error) && !(t.verdict === 'waiting' && endpoints.some((e) => e.error && e.error === t.last_error)) && h(`tr.advice.${t.verdict}`, h('td.prose', { colspan: 9 },
     h('div', t.advice && h('p', t.advice), t.last_error && h('code.muted.clamp', t.last_error)))),
 ];
 
-export const tables = (list, filtered) => capped(
+// Healthy tables go by name, or they would swap places under the pointer with every shipment.
+const steady = (list) => [
+  ...list.filter((t) => t.verdict !== 'healthy'),
+  ...list.filter((t) => t.verdict === 'healthy').sort((a, b) => a.table.localeCompare(b.table)),
+];
+
+export const tables = (list, endpoints, filtered) => capped(
   ['Table', 'State', '#Pending rows', '#On disk', '#Oldest', '#Delivered', '#Quarantined', 'Guarantee', ''],
-  list, maxTables, tableRow,
+  steady(list), maxTables, (t) => tableRow(t, endpoints),
   filtered ? 'No table matches.' : 'No table has been written to yet.', 'Use the filter to find them.');
 
 export const tableDetail = (t) => [
