@@ -103,6 +103,25 @@ func (e *Encoder) appendDateTime(dst, text []byte, syntax timeSyntax) ([]byte, O
 	return e.AppendMoment(dst, &m)
 }
 
+// StandardMoment reads 2024-05-17, or 2024-05-17 10:20:30 with an optional T, up to nine digits of
+// fraction and an offset. It does not check that such a time exists.
+func StandardMoment(text []byte) (m Moment, ok bool) {
+	c := cursor(text)
+	if !c.standardTime(&m) {
+		return m, c.standardDate(&m) && len(c) == 0
+	}
+	if c.take('.') {
+		if n := c.fraction(&m.Nanos); n == 0 || n > 9 {
+			return m, false
+		}
+	}
+	return m, len(c) == 0 || c.offset(&m)
+}
+
+func (c *cursor) standardDate(m *Moment) bool {
+	return c.number(&m.Year, 4, 4) && c.take('-') && c.number(&m.Month, 2, 2) && c.take('-') && c.number(&m.Day, 2, 2)
+}
+
 // standardTime reads YYYY-MM-DD hh:mm:ss, or the same with a T, which nearly all input is.
 func (c *cursor) standardTime(m *Moment) bool {
 	t := *c
@@ -203,7 +222,7 @@ func (c *cursor) offset(m *Moment) bool {
 		return false
 	}
 	m.Offset = sign * (hours*3600 + minutes*60)
-	return len(*c) == 0
+	return len(*c) == 0 && minutes < 60
 }
 
 // appendEpoch reads a text that starts with n digits as Unix time, in a unit told by n.
@@ -254,7 +273,7 @@ func (e *Encoder) appendBasic(dst, text []byte) ([]byte, Outcome) {
 	switch n := countDigits(text); {
 	case len(text) == 0 || n == len(text) && n <= 4 || isLetter(text[0]):
 		return dst, Invalid
-	case len(text) == 10 && c.number(&m.Year, 4, 4) && c.take('-') && c.number(&m.Month, 2, 2) && c.take('-') && c.number(&m.Day, 2, 2):
+	case len(text) == 10 && c.standardDate(&m):
 		return e.appendBasicMoment(dst, &m)
 	case n < 5 || n > 18:
 		return dst, Unsure
