@@ -26,7 +26,7 @@ const configXML = `<clickhouse>
 const serverXML = `
   <path>%[1]s/server/</path>
   <access_control_path>%[1]s/server/access/</access_control_path>
-  <logger><level>error</level><log>%[1]s/server.log</log></logger>
+  <logger><level>error</level><console>0</console><log>%[1]s/server.log</log></logger>
   <listen_host>127.0.0.1</listen_host>
   <http_port>%[2]d</http_port>
   <mark_cache_size>268435456</mark_cache_size>
@@ -99,7 +99,7 @@ func (c *serveCommand) runLibrary(library string) error {
 	}
 	return callEngine(library, []string{
 		"clickhouse", "--path=" + c.Dir + "/db", "--config-file=" + file,
-		"--logger.log=" + c.Dir + "/server.log", "--log-level=error",
+		"--logger.log=" + c.Dir + "/server.log", "--log-level=error", "--logger.console=0",
 		"--listen_host=127.0.0.1", "--http_port=" + strconv.Itoa(c.Port), "--query=" + listenForever,
 	})
 }
