@@ -30,7 +30,9 @@ type Options struct {
 	DateOrder string
 	// DecimalMark, "point" or "comma", settles numbers such as 1,234 in CSV and TSV.
 	DecimalMark string
-	Limits      format.Limits
+	// StopAtBad makes Decode return after a bad row, so that Data holds just the rows before it.
+	StopAtBad bool
+	Limits    format.Limits
 }
 
 // Chunk is what one Decode made.
@@ -162,7 +164,9 @@ func (r *Reader) Decode(dst, src []byte, final bool, now time.Time) (Chunk, erro
 			}
 		}
 		r.line += r.countLines(src[chunk.Used : chunk.Used+p.size])
-		chunk.Used += p.size
+		if chunk.Used += p.size; r.options.StopAtBad && len(chunk.Bad) > 0 {
+			break
+		}
 	}
 	chunk.Data, chunk.Unknown = r.rows.Out, r.unknown
 	return chunk, err
