@@ -19,17 +19,19 @@ import (
 	"strings"
 	"time"
 
+	"github.com/chproxy-wal/chproxy-wal/internal/config"
 	"github.com/chproxy-wal/chproxy-wal/internal/report"
 )
 
 // Options say where the proxy is and who calls. The tags make them a command's flags. The
 // variables include the proxy's own, so that inside its container a command needs no flags.
 type Options struct {
-	URL      string `default:"http://127.0.0.1:8124" env:"CHPROXY_WAL_URL" help:"The proxy: http://host:port, https://host:port or unix:///path."`
-	User     string `env:"CHPROXY_WAL_USER,CHPROXY_WAL_CLICKHOUSE_USER" help:"ClickHouse user."`
-	Password string `env:"CHPROXY_WAL_PASSWORD,CHPROXY_WAL_CLICKHOUSE_PASSWORD" help:"Its password. Prefer the variable: other users can see flags."`
-	Token    string `env:"CHPROXY_WAL_TOKEN,CHPROXY_WAL_SERVER_ADMIN_TOKEN" help:"A token, in place of user and password."`
-	CAFile   string `name:"ca-file" env:"CHPROXY_WAL_CA_FILE" placeholder:"FILE" help:"PEM authorities to trust for https."`
+	URL          string `default:"http://127.0.0.1:8124" env:"CHPROXY_WAL_URL" help:"The proxy: http://host:port, https://host:port or unix:///path."`
+	User         string `env:"CHPROXY_WAL_USER,CHPROXY_WAL_CLICKHOUSE_USER" help:"ClickHouse user."`
+	Password     string `env:"CHPROXY_WAL_PASSWORD,CHPROXY_WAL_CLICKHOUSE_PASSWORD" help:"Its password. Prefer the variable: other users can see flags."`
+	PasswordFile string `env:"CHPROXY_WAL_CLICKHOUSE_PASSWORD_FILE" placeholder:"FILE" help:"A file that holds it."`
+	Token        string `env:"CHPROXY_WAL_TOKEN" help:"A token, in place of user and password."`
+	CAFile       string `name:"ca-file" env:"CHPROXY_WAL_CA_FILE" placeholder:"FILE" help:"PEM authorities to trust for https."`
 }
 
 // Client is a connection to one proxy.
@@ -44,6 +46,13 @@ func New(o Options) (*Client, error) {
 	u, err := url.Parse(o.URL)
 	if err != nil || u.Scheme != "unix" && (u.Scheme != "http" && u.Scheme != "https" || u.Host == "" || strings.Contains(u.Path, "@")) {
 		return nil, errors.New("--url: want http://host:port, https://host:port or unix:///path")
+	}
+	if o.PasswordFile != "" && o.Password == "" && o.Token == "" {
+		password, err := config.ReadSecret(o.PasswordFile)
+		if err != nil {
+			return nil, fmt.Errorf("--password-file: %w", err)
+		}
+		o.Password = password.Reveal()
 	}
 	if u.User != nil {
 		o.User = u.User.Username()

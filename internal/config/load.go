@@ -206,13 +206,20 @@ func readSecret(key string, secret *Secret, file string) error {
 	if *secret != "" {
 		return fmt.Errorf("%s_file: give this or %s, not both", key, key)
 	}
-	text, err := readText(file)
-	if err != nil {
+	var err error
+	if *secret, err = ReadSecret(file); err != nil {
 		return fmt.Errorf("%s_file: %w", key, err)
 	}
-	// An empty token would let anyone in, and is what a secret that failed to mount looks like.
-	if *secret = Secret(strings.TrimRight(text, "\r\n")); *secret == "" {
-		return fmt.Errorf("%s_file: %s is empty", key, file)
-	}
 	return nil
+}
+
+// ReadSecret returns a file's content without its final line break.
+func ReadSecret(file string) (Secret, error) {
+	text, err := readText(file)
+	secret := Secret(strings.TrimRight(text, "\r\n"))
+	// An empty token would let anyone in, and is what a secret that failed to mount looks like.
+	if err == nil && secret == "" {
+		err = fmt.Errorf("%s is empty", file)
+	}
+	return secret, err
 }
