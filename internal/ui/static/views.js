@@ -12,8 +12,11 @@ export const verdicts = {
   attention: { mark: '!', title: 'Needs attention' },
 };
 
+// The proxy's advice puts commands in backquotes.
+const advice = (text) => h('p', text.split('`').map((part, i) => (i % 2 ? h('code.command', part) : part)));
+
 export const banner = (verdict, title, text, ...actions) =>
-  h(`div.verdict.${verdict}`, h('span.mark', { 'aria-hidden': 'true' }, verdicts[verdict].mark), h('div', h('h2', title), h('p', text)), actions);
+  h(`div.verdict.${verdict}`, h('span.mark', { 'aria-hidden': 'true' }, verdicts[verdict].mark), h('div', h('h2', title), advice(text)), actions);
 
 export const verdict = (status) =>
   banner(status.verdict, verdicts[status.verdict].title, status.summary, button('Flush now', 'flush'));
@@ -45,7 +48,7 @@ const tableRow = (t, endpoints) => [
     h('td.buttons', t.paused ? button('Resume', 'resume', t.table) : button('Pause', 'pause', t.table), button('Details', 'showTable', t.table))),
   // An outage is told once, above, and not again under each table.
   (t.advice || t.last_error) && !(t.verdict === 'waiting' && endpoints.some((e) => e.error && e.error === t.last_error)) && h(`tr.advice.${t.verdict}`, h('td.prose', { colspan: 9 },
-    h('div', t.advice && h('p', t.advice), t.last_error && h('code.muted.clamp', t.last_error)))),
+    h('div', t.advice && advice(t.advice), t.last_error && h('code.muted.clamp', t.last_error)))),
 ];
 
 // Healthy tables go by name, or they would swap places under the pointer with every shipment.
