@@ -81,7 +81,8 @@ func appendIPv6(dst, text []byte) ([]byte, Outcome) {
 	}
 	if bytes.IndexByte(text, ':') < 0 {
 		address, outcome := parseIPv4(text)
-		return binary.BigEndian.AppendUint32(append(appendZeros(dst, 10), 0xff, 0xff), address), outcome
+		return binary.BigEndian.AppendUint32(append(appendZeros(dst, 10), 0xff, 0xff), address),
+			max(outcome, unsureIf(len(text) > 1 && text[0] == '0' && text[1] != '.'))
 	}
 	address, err := netip.ParseAddr(borrowString(text))
 	if err == nil {

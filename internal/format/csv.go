@@ -1,8 +1,6 @@
 package format
 
 import (
-	"bytes"
-
 	"github.com/chproxy-wal/chproxy-wal/internal/chtype"
 )
 
@@ -184,36 +182,24 @@ func (d *decoder) csvValue(e *Encoder) error {
 	default:
 	}
 	// The other types are parsed in place, where either kind of quote counts.
-	start := d.Pos
-	if c := d.Peek(); c != '"' && c != '\'' {
-		text := d.CSVBare(d.delimiter)
-		if padded := len(text) < d.Pos-start; padded && !e.isNumber() && e.Kind != chtype.Date || d.AtEnd() && len(text) == 0 ||
-			d.delimiter == ',' && e.zone != nil && bytes.IndexByte(text, '\r') >= 0 {
-			return d.doubt("a value of type "+e.Name+" spelt", d.In[start:d.Pos])
+	start, least := d.Pos, Exact
+	var text []byte
+	if c := d.Peek(); c == '"' || c == '\'' {
+		var closed bool
+		if text, closed = d.CSVQuoted(); !closed || e.Kind == chtype.Bool {
+			least = max(Invalid, unsureIf(e.Kind == chtype.IPv4 || e.Kind == chtype.IPv6))
 		}
-		return d.unquotedScalar(e, text)
+	} else {
+		text = d.CSVBare(d.delimiter)
+		padded := len(text) < d.Pos-start
+		least = unsureIf(padded && !e.isNumber() && e.Kind != chtype.Date || d.AtEnd() && len(text) == 0 || e.isShortDate(text))
 	}
-	text, closed := d.CSVQuoted()
-	if !closed || e.Kind == chtype.Bool {
-		return d.judge(e, d.In[start:d.Pos], max(Invalid, unsureIf(e.Kind == chtype.IPv4 || e.Kind == chtype.IPv6)))
+	var outcome Outcome
+	d.Out, outcome = e.append(d.Out, text, &d.options)
+	if outcome == Lossy && e.Kind == chtype.Date32 {
+		outcome = Unsure // CSV mends an impossible date in its own way
 	}
-	return d.scalar(e, text)
-}
-
-func unsureIf(condition bool) Outcome {
-	if condition {
-		return Unsure
-	}
-	return Exact
-}
-
-// unquotedScalar is scalar for a field that only a delimiter ends. The server's date parsers take
-// any byte for a separator, and so may find the rest of a short date in the next fields.
-func (d *decoder) unquotedScalar(e *Encoder, text []byte) error {
-	if len(text) < 8 && (e.Kind == chtype.Date || e.Kind == chtype.Date32 || e.zone != nil) && countDigits(text) == 4 {
-		return d.judge(e, text, Unsure)
-	}
-	return d.scalar(e, text)
+	return d.judge(e, d.In[start:d.Pos], max(least, outcome))
 }
 
 // csvTuple reads a tuple, each of whose elements is a field of its own.

@@ -55,6 +55,12 @@ func (e *Encoder) appendDate(dst, text []byte) ([]byte, Outcome) {
 	return e.AppendMoment(dst, &m)
 }
 
+// isShortDate reports whether a field without quotes is only the start of a date. The server takes
+// any byte for a date's separator, and so may find the rest in the next fields.
+func (e *Encoder) isShortDate(text []byte) bool {
+	return len(text) < 8 && e.Kind >= chtype.Date && e.Kind <= chtype.DateTime64 && countDigits(text) == 4
+}
+
 // AppendMoment appends m as a Date, Date32, DateTime or DateTime64. The outcome is Lossy for a time
 // that does not exist or that the type cannot hold; a date type ignores the time of day, and a
 // time type the fraction of a second past its scale.
@@ -77,6 +83,7 @@ func (e *Encoder) AppendMoment(dst []byte, m *Moment) ([]byte, Outcome) {
 		seconds -= int64(m.Offset)
 	case e.zone == nil:
 		return dst, Unsure
+	case e.Kind == chtype.DateTime && seconds < -secondsPerDay: // too early in any zone
 	default:
 		var found Outcome
 		seconds, found = e.zone.instant(seconds)
@@ -131,7 +138,7 @@ func (e *Encoder) appendTicks(dst, text []byte) ([]byte, Outcome) {
 		return dst, Invalid
 	case e.Kind == chtype.DateTime64 && len(digits) > 0:
 		return appendInteger(dst, text, 8, true)
-	case len(digits) == 0 || len(digits) > 18:
+	case len(digits) == 0 || len(digits) > 18 || negative && e.Kind == chtype.Date:
 		return dst, Unsure
 	}
 	v := int64(atoi(digits))

@@ -271,7 +271,7 @@ func (e *Encoder) appendBasic(dst, text []byte) ([]byte, Outcome) {
 	var m Moment
 	c := cursor(text)
 	switch n := countDigits(text); {
-	case len(text) == 0 || n == len(text) && n <= 4 || isLetter(text[0]):
+	case len(text) == 0 || n == len(text) && n <= 4 || !bytes.ContainsAny(text, "0123456789"):
 		return dst, Invalid
 	case len(text) == 10 && c.standardDate(&m):
 		return e.appendBasicMoment(dst, &m)

@@ -19,6 +19,13 @@ const (
 	Unsure           // only ClickHouse can say
 )
 
+func unsureIf(condition bool) Outcome {
+	if condition {
+		return Unsure
+	}
+	return Exact
+}
+
 // Encoder appends values of one type as RowBinary.
 type Encoder struct {
 	// Type is the type without LowCardinality, which does not show in RowBinary.

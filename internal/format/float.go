@@ -101,40 +101,42 @@ func appendRoughFloat(dst []byte, n Number, width int) ([]byte, Outcome) {
 	if width == 4 {
 		v = float64(float32(whole))
 	}
-	v = round(v + round(scaleExtended(uint64(atoi(fraction)), 0, -zeros-len(fraction))))
+	v = round(v + round(scaleExtended(uint64(atoi(fraction)), -zeros-len(fraction))))
 	if n.Exponent != 0 {
-		mantissa, exponent := math.Frexp(v)
-		v = round(scaleExtended(uint64(mantissa*(1<<53)), exponent-53, n.Exponent))
+		v = round(v * round(roughPowers()[n.Exponent+mostPower].short))
 	}
 	return appendFloatValue(dst, v, n.Negative, width), Exact
 }
 
-// extended is mantissa × 2^exponent with the mantissa's top bit set: an 80-bit float.
-type extended struct {
+// roughPower is a power of ten as a 64-bit float, and as the 80-bit one mantissa × 2^exponent.
+type roughPower struct {
+	short    float64
 	mantissa uint64
 	exponent int
 }
 
 const mostPower = 180
 
-var extendedPowers = sync.OnceValue(func() (powers []extended) {
+var roughPowers = sync.OnceValue(func() (powers []roughPower) {
 	for power := -mostPower; power <= mostPower; power++ {
-		v, _, _ := big.ParseFloat("1e"+strconv.Itoa(power), 10, 64, big.ToNearestEven)
+		text := "1e" + strconv.Itoa(power)
+		short, _ := strconv.ParseFloat(text, 64)
+		v, _, _ := big.ParseFloat(text, 10, 64, big.ToNearestEven)
 		exponent := v.MantExp(v)
 		mantissa, _ := v.SetMantExp(v, 64).Uint64()
-		powers = append(powers, extended{mantissa, exponent - 64})
+		powers = append(powers, roughPower{short, mantissa, exponent - 64})
 	}
 	return powers
 })
 
-// scaleExtended multiplies mantissa × 2^exponent by 10^power in 80-bit floats.
-func scaleExtended(mantissa uint64, exponent, power int) float64 {
+// scaleExtended multiplies an integer by 10^power in 80-bit floats.
+func scaleExtended(mantissa uint64, power int) float64 {
 	if mantissa == 0 {
 		return 0
 	}
-	shift, factor := bits.LeadingZeros64(mantissa), extendedPowers()[power+mostPower]
+	shift, factor := bits.LeadingZeros64(mantissa), roughPowers()[power+mostPower]
 	high, low := bits.Mul64(mantissa<<shift, factor.mantissa)
-	exponent += factor.exponent - shift + 64
+	exponent := factor.exponent - shift + 64
 	if high>>63 == 0 {
 		high, low, exponent = high<<1|low>>63, low<<1, exponent-1
 	}

@@ -95,7 +95,7 @@ func (d *decoder) jsonBare(e *Encoder) error {
 	if len(word) == 0 && d.AtEnd() {
 		return d.expected("a value")
 	}
-	if string(word) == "null" && e.Kind != chtype.String {
+	if len(word) > 0 && word[0] == 'n' && e.Kind != chtype.String { // even "nan" may be taken for null
 		return d.doubt("a value of type "+e.Name+" spelt", word)
 	}
 	isBool := string(word) == "true" || string(word) == "false"
@@ -122,6 +122,7 @@ func (d *decoder) jsonBare(e *Encoder) error {
 		d.Out, outcome = e.appendMemberNumber(d.Out, word)
 	case chtype.Date, chtype.Date32, chtype.DateTime, chtype.DateTime64:
 		d.Out, outcome = e.appendTicks(d.Out, word)
+		outcome = max(outcome, unsureIf(isBool))
 	default:
 	}
 	if len(word) == 0 {

@@ -23,7 +23,7 @@ type insert struct {
 }
 
 func (in insert) String() string {
-	return fmt.Sprintf("%s %s %q %v %q", in.name, in.format, in.columns, in.settings, in.body)
+	return fmt.Sprintf("%s %s %q %v %.1000q", in.name, in.format, in.columns, in.settings, in.body)
 }
 
 func (in insert) transcode(s *Schema) ([]byte, Result, error) {
@@ -102,7 +102,12 @@ func (c *court) try(columns string, inserts ...insert) {
 	for i, count := range counts {
 		want, got := left[fmt.Sprint("direct", i)], left[fmt.Sprint("stored", i)]
 		if fmt.Sprint(want) != fmt.Sprint(got) || count != len(want) {
-			c.t.Errorf("(%s) %v\n got %d rows %v\nwant %d rows %v", columns, inserts[i], count, got, len(want), want)
+			same := 0
+			for same < min(len(got), len(want)) && got[same] == want[same] {
+				same++
+			}
+			c.t.Errorf("(%s) %v\nfrom row %d on,\n got %d rows %.300s\nwant %d rows %.300s",
+				columns, inserts[i], same+1, count, fmt.Sprint(got[same:]), len(want), fmt.Sprint(want[same:]))
 		}
 	}
 }

@@ -133,6 +133,16 @@ func (e *Encoder) isNumber() bool {
 	return e.Kind == chtype.Int || e.Kind == chtype.UInt || e.Kind == chtype.Float || e.Kind == chtype.Decimal
 }
 
+// isPaddedInteger reports whether text is an integer like "+1", "01" or "-". TabSeparated and the
+// quoted form have an integer parser of their own, which treats those otherwise.
+func (e *Encoder) isPaddedInteger(text []byte) bool {
+	if e.Kind != chtype.Int && e.Kind != chtype.UInt || len(text) == 0 {
+		return false
+	}
+	digits, _ := cutSign(text)
+	return text[0] == '+' || len(digits) == 0 || digits[0] == '0' && len(digits) > 1
+}
+
 func (d *decoder) quotedWord(e *Encoder) error {
 	word := d.Word()
 	outcome := Invalid
@@ -141,6 +151,8 @@ func (d *decoder) quotedWord(e *Encoder) error {
 		if word = d.ahead(); len(word) > 0 && bytes.IndexByte([]byte(",:)]}"), word[0]) >= 0 {
 			outcome = Unsure
 		}
+	case e.isPaddedInteger(word):
+		outcome = Unsure
 	case e.isNumber():
 		return d.scalar(e, word)
 	case e.Kind == chtype.Bool:

@@ -1,8 +1,6 @@
 package format
 
 import (
-	"bytes"
-
 	"github.com/chproxy-wal/chproxy-wal/internal/chtype"
 )
 
@@ -169,13 +167,10 @@ func (d *decoder) tsvValue(e *Encoder) error {
 		return d.object(e, text)
 	case d.Pos-start != len(text):
 		return d.judge(e, d.In[start:d.Pos], max(Invalid, unsureIf(!e.isNumber())))
-	case len(text) == 0 && (d.AtEnd() || d.syntax.raw):
+	case len(text) == 0 && (d.AtEnd() || d.syntax.raw), e.isShortDate(text):
 		return d.judge(e, text, Unsure)
-	case e.Kind == chtype.Int || e.Kind == chtype.UInt:
-		// This format has an integer parser of its own, which takes neither "+1" nor "01".
-		if digits := bytes.TrimPrefix(text, []byte("-")); len(text) > 0 && (len(digits) == 0 || digits[0] == '+' || digits[0] == '0' && len(digits) > 1) {
-			return d.judge(e, text, max(Invalid, unsureIf(d.syntax.raw || len(digits) == 0 || digits[0] == '0')))
-		}
+	case e.isPaddedInteger(text):
+		return d.judge(e, text, max(Invalid, unsureIf(d.syntax.raw || len(text) == 1 || e.Width > 8)))
 	}
-	return d.unquotedScalar(e, text)
+	return d.scalar(e, text)
 }

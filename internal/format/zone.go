@@ -69,6 +69,9 @@ func loadZone(name string) *zone {
 // instant returns the Unix time at which the zone's clocks show wall, itself counted like Unix
 // time. In a gap or an overlap that is the earlier candidate; for a gap the outcome is Lossy.
 func (z *zone) instant(wall int64) (int64, Outcome) {
+	if wall < -secondsPerDay && z.location != time.UTC {
+		return wall, Unsure // builds of the zone database disagree about the time before 1970
+	}
 	low, high := 0, len(z.periods)
 	if high == 1 {
 		return wall - z.periods[0].offset, Exact
