@@ -132,10 +132,18 @@ func (s *Server) admit(st *state, who caller, w wish) (admission, error) {
 		return admission{}, err
 	}
 	w.table.Database = cmp.Or(w.table.Database, profile.Database)
-	scope := fmt.Sprintf("insert %q %q %q %q", who.roles, w.table, w.columns, flatten(w.settings))
-	grant, err := s.logins.Check(who.Credentials, scope, ttl, func(ctx context.Context) (auth.Facts, error) {
+	scope := func(columns []string) string {
+		return fmt.Sprintf("insert %q %q %q %q", who.roles, w.table, columns, flatten(w.settings))
+	}
+	grant, err := s.logins.Check(who.Credentials, scope(w.columns), ttl, func(ctx context.Context) (auth.Facts, error) {
 		return auth.Facts{}, s.insertNothing(ctx, who, w, "Values")
 	})
+	if errors.Is(err, auth.ErrNoVerdict) && len(w.columns) > 0 {
+		// Whoever was admitted to all columns is admitted to some.
+		grant, err = s.logins.Check(who.Credentials, scope(nil), ttl, func(context.Context) (auth.Facts, error) {
+			return auth.Facts{}, auth.ErrNoVerdict
+		})
+	}
 	return admission{table: w.table, role: user, profile: profile.Settings, until: grant.Until}, err
 }
 

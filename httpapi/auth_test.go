@@ -33,6 +33,8 @@ func TestOtherUsersAreCheckedOnceAndRememberedThroughAnOutage(t *testing.T) {
 	if now := len(r.link.Inserts()); checks != 1 || now != 1 {
 		t.Errorf("%d checks, then %d", checks, now)
 	}
+	r.db.Create("whole", "id UInt64, s String")
+	went(t, r.as(chtest.Writer, "INSERT INTO whole VALUES", "database", r.db.Name), "empty")
 	refused(t, r.as(wrong, into+"(9)"), 403, 516)
 	if reply := r.as(chtest.Account{User: "default", Password: "wrong"}, into+"(9)"); reply.Status != 401 && reply.Status != 403 {
 		t.Errorf("a wrong password for default: %s", reply)
@@ -46,6 +48,7 @@ func TestOtherUsersAreCheckedOnceAndRememberedThroughAnOutage(t *testing.T) {
 	r.Restart()
 	refused(t, r.as(wrong, into+"(9)"), 503, 210)
 	went(t, r.as(chtest.Writer, into+"(4)"), "transcoded")
+	went(t, r.as(chtest.Writer, "INSERT INTO whole (id) VALUES (1)", "database", r.db.Name), "transcoded")
 	refused(t, r.as(chtest.Writer, other), 503, 210)
 	refused(t, r.as(chtest.Reader, into+"(9)"), 503, 210)
 	r.link.Up()
@@ -233,7 +236,10 @@ func TestControlRoutesNeedTheAdminAndRefuseOtherSites(t *testing.T) {
 
 func TestQuarantineIsHandledThroughTheControlRoutes(t *testing.T) {
 	r := newRig(t, "[server]\npprof = true")
-	r.Get("/debug/pprof/cmdline").MustOK(t)
+	r.Get("/debug/pprof/heap").MustOK(t)
+	if reply := r.Get("/debug/pprof/cmdline"); reply.Status != 404 {
+		t.Errorf("the command line, which may hold a password, is served: %s", reply)
+	}
 	r.db.SQL("CREATE TABLE `a/b 100%` (id UInt64, CONSTRAINT small CHECK id < 9) ENGINE = MergeTree ORDER BY id")
 	r.Insert("`a/b 100%`", "CSV", "9").MustOK(t)
 	control := func(path string) chtest.Reply { return r.Do(chtest.Request{Path: path}) }

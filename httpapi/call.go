@@ -38,9 +38,9 @@ type call struct {
 	query query
 
 	wire    wire
-	decoded *body.Reader
+	decoded body.Reader
 	text    joined
-	spool   *body.Spool
+	spool   body.Spool
 	batch   *segment.Batch
 
 	// reserved is taken from Server.memory. It covers the spool and the batch, what the decoders
@@ -77,9 +77,7 @@ func (s *Server) begin(w http.ResponseWriter, r *http.Request) *call {
 func (c *call) end() {
 	c.closeBody()
 	c.dropBatch()
-	if c.reserved > 0 {
-		c.memory.Release(c.reserved)
-	}
+	c.release(0)
 	*c = call{scratch: c.scratch[:0], reserveDecoder: c.reserveDecoder, scratchFile: c.scratchFile}
 	if cap(c.scratch) <= 64<<10 {
 		calls.Put(c)
@@ -95,27 +93,25 @@ func (c *call) header(name string) string {
 }
 
 // open prepares to read prefix and then the decoded body, within the limits.
-func (c *call) open(prefix string, options body.Options) (err error) {
+func (c *call) open(prefix string, options body.Options) error {
 	limits := &c.st.Limits
 	if c.r.ContentLength > int64(limits.MaxBody) {
 		return tooLarge.because("The body has %d bytes, and limits.max_body is %s", c.r.ContentLength, limits.MaxBody)
 	}
 	options.Encoding, options.Reserve = c.header("Content-Encoding"), c.reserveDecoder
 	options.MaxSent, options.MaxExpanded = int64(limits.MaxBody), int64(limits.MaxExpandedBody)
-	if c.decoded, err = body.NewReader(&c.wire, options); err != nil {
+	if err := c.decoded.Reset(&c.wire, options); err != nil {
 		return err
 	}
-	c.text = joined{prefix, c.decoded}
-	c.spool = body.NewSpool(&c.text, c.scratchFile)
+	c.text = joined{prefix, &c.decoded}
+	c.spool.Reset(&c.text, c.scratchFile)
 	return c.reserve()
 }
 
 func (c *call) closeBody() {
-	if c.spool != nil {
-		_ = c.spool.Close() // the file was only scratch
-		_ = c.decoded.Close()
-		c.spool, c.decoded, c.decoders = nil, nil, 0
-	}
+	_ = c.spool.Close() // the file was only scratch
+	_ = c.decoded.Close()
+	c.decoders = 0
 }
 
 // rewind goes back to an offset in the text, and starts an empty batch.
@@ -151,10 +147,7 @@ func (c *call) Write(p []byte) (int, error) {
 
 // reserve makes the call's share of the memory cover what it holds.
 func (c *call) reserve() error {
-	need := c.decoders + min(c.unwritten, int64(c.st.Limits.MaxRow))
-	if c.spool != nil {
-		need += int64(c.spool.Held())
-	}
+	need := c.decoders + min(c.unwritten, int64(c.st.Limits.MaxRow)) + int64(c.spool.Held())
 	if c.batch != nil {
 		need += int64(c.batch.Held())
 	}
@@ -176,16 +169,21 @@ func (c *call) reserve() error {
 	return nil
 }
 
+// release gives back all of the call's share of the memory but keep.
+func (c *call) release(keep int64) {
+	if c.reserved > keep {
+		c.memory.Release(c.reserved - keep)
+		c.reserved = keep
+	}
+}
+
 // refuse counts err and sends it with write, so that a caller who is still sending gets to read it.
 func (c *call) refuse(err error, write func(http.ResponseWriter, *refusal)) {
 	r := refusalOf(err)
 	if r.reason != "" {
-		rows, size := 0, c.r.ContentLength
+		rows, size := 0, max(c.r.ContentLength, c.decoded.Sent())
 		if c.batch != nil {
 			rows = c.batch.Rows
-		}
-		if c.decoded != nil {
-			size = max(size, c.decoded.Sent())
 		}
 		c.metrics.Refused(r.reason, rows, size)
 		// Not the text, which may quote the caller's data.
@@ -193,8 +191,7 @@ func (c *call) refuse(err error, write func(http.ResponseWriter, *refusal)) {
 	}
 	c.closeBody()
 	c.dropBatch()
-	c.memory.Release(c.reserved)
-	c.reserved = 0
+	c.release(0)
 
 	switch {
 	case c.wire.ended(), c.wire.w == nil:

@@ -1,6 +1,7 @@
 package httpapi
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -86,11 +87,15 @@ func jsonRoute[Reply any](s *Server, route func(*http.Request) (Reply, error)) h
 }
 
 func writeJSON[Reply any](w http.ResponseWriter, status int, reply Reply) {
+	// With its length, a refusal is whole while the rest of the request is still being read.
+	var text bytes.Buffer
+	_ = json.NewEncoder(&text).Encode(reply) // the replies hold nothing that JSON cannot
+	w.Header().Set("Content-Length", strconv.Itoa(text.Len()))
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	w.Header().Set("Cache-Control", "no-store")
 	w.WriteHeader(status)
-	_ = json.NewEncoder(w).Encode(reply) // fails only if the caller has left
+	_, _ = text.WriteTo(w) // fails only if the caller has left
 }
 
 // pathParam returns a part of the path. The router matches the escaped form if there is one, so

@@ -3,7 +3,6 @@ package httpapi
 import (
 	"bytes"
 	"cmp"
-	"errors"
 	"io"
 	stdlog "log"
 	"net/http"
@@ -15,7 +14,6 @@ import (
 
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
 	"github.com/chproxy-wal/chproxy-wal/internal/statement"
-	"github.com/chproxy-wal/chproxy-wal/segment"
 )
 
 // maxHeld is the size up to which a forwarded body is held whole, so that it can be sent again.
@@ -40,7 +38,7 @@ func (c *call) forward(q *query) error {
 	c.dropBatch()
 	c.spool.Rewind(int64(q.bodyAt))
 	c.spool.Forget()
-	held, err := io.ReadAll(io.LimitReader(c.spool, maxHeld+1))
+	held, err := io.ReadAll(io.LimitReader(&c.spool, maxHeld+1))
 	if err != nil {
 		return err
 	}
@@ -49,8 +47,8 @@ func (c *call) forward(q *query) error {
 	transport := endpoint.Transport()
 	var rest *lentReader
 	if len(held) > maxHeld {
-		rest = &lentReader{src: c.spool}
-		defer rest.takeBack()
+		rest = &lentReader{src: &c.spool}
+		defer func() { _ = rest.takeBack() }() // its error matters only where there is no reply
 		// If the server answered early, net/http would otherwise read the body's rest from under us.
 		c.w.Header().Set("Connection", "close")
 	} else if request := c.keptRequest(q, params, held); request != nil {
@@ -60,21 +58,28 @@ func (c *call) forward(q *query) error {
 		}
 	}
 
+	ddl := q.Kind == statement.DDL || q.Kind == statement.CreateIfNotExists
 	proxy := httputil.ReverseProxy{
 		Transport: transport, ErrorLog: silent,
 		Rewrite: func(p *httputil.ProxyRequest) {
 			aim(p.Out, endpoint, params)
 			setBody(p.Out, held, rest, q.Kind == statement.Read || q.Kind == statement.Metadata)
 		},
-		ModifyResponse: c.afterForward(q.Kind, q.Temporary, q.session != "", q.sessionKey()),
-		ErrorHandler:   func(_ http.ResponseWriter, _ *http.Request, failure error) { err = failure },
+		ModifyResponse: func(reply *http.Response) error {
+			if ddl = c.noteReply(q, reply) && ddl; ddl {
+				c.catalog.Invalidate()
+			}
+			return nil
+		},
+		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, failure error) { err = failure },
 	}
 	out := &replyWriter{ResponseWriter: c.w, patience: c.st.Limits.ReadTimeout.Std()}
-	if mayChangeSchema(q.Kind) {
-		// Once more at the end, since the statement may outlast its reply's header, or take effect
-		// with no reply at all.
-		defer c.catalog.Invalidate()
-	}
+	defer func() {
+		// Once more, since a statement may outlast its reply's header, or run with no reply at all.
+		if ddl {
+			c.catalog.Invalidate()
+		}
+	}()
 	proxy.ServeHTTP(out, c.r)
 	if err == nil {
 		return nil
@@ -88,29 +93,19 @@ func (c *call) forward(q *query) error {
 	return unreachable.because("There is no reply from ClickHouse")
 }
 
-// mayChangeSchema leaves out Other, which is mostly INSERT ... SELECT.
-func mayChangeSchema(kind statement.Kind) bool {
-	return kind == statement.DDL || kind == statement.CreateIfNotExists
-}
-
-// afterForward returns what must happen before the caller learns that its statement has run.
-func (c *call) afterForward(kind statement.Kind, temporary, inSession bool, session segment.Key) func(*http.Response) error {
-	return func(reply *http.Response) error {
-		if reply.Header.Get(pathHeader) == pathReplayed[0] {
-			c.metrics.Replayed.Inc()
-			return nil
-		}
-		c.metrics.Forwarded.Inc()
-		reply.Header[pathHeader] = pathDirect
-		if mayChangeSchema(kind) {
-			c.catalog.Invalidate()
-		}
-		// Only the server knows what this session's inserts mean from now on.
-		if inSession && (kind == statement.Set || temporary) && reply.StatusCode == http.StatusOK {
-			c.sessions.Add(session, struct{}{})
-		}
-		return nil
+// noteReply does what must be done before the caller learns the outcome of its statement. It
+// reports whether the statement may have run.
+func (c *call) noteReply(q *query, reply *http.Response) bool {
+	if reply.Header.Get(pathHeader) == pathReplayed[0] {
+		c.metrics.Replayed.Inc()
+		return false
 	}
+	c.metrics.Forwarded.Inc()
+	reply.Header[pathHeader] = pathDirect
+	if (q.Kind == statement.Set || q.Temporary) && reply.StatusCode == http.StatusOK {
+		c.noteSessionState(q)
+	}
+	return !isWrongCredentials(exceptionCode(reply))
 }
 
 func (c *call) forwardedParams(q *query) (url.Values, error) {
@@ -173,7 +168,7 @@ func (l *lentReader) Read(p []byte) (int, error) {
 		return 0, io.ErrClosedPipe
 	}
 	n, err := l.src.Read(p)
-	if !errors.Is(err, io.EOF) {
+	if err != io.EOF {
 		l.err = err
 	}
 	return n, err

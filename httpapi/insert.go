@@ -89,15 +89,14 @@ func (c *call) transcode(q *query, rt *route) (format.Result, error) {
 // insertVerbatim queues the query's data for the server to parse.
 func (c *call) insertVerbatim(q *query, rt *route, wait time.Duration) error {
 	values := strings.EqualFold(q.Format, "Values")
+	c.rewind(q.dataAt)
 	if values && rt.role != account {
-		c.rewind(q.dataAt)
-		if harmless, err := statement.HarmlessValues(c); err != nil {
+		if harmless, err := statement.HarmlessValues(io.TeeReader(c, c)); err != nil {
 			return err
 		} else if !harmless {
 			return c.insertDirectly(q, "an expression that could read with the proxy's rights")
 		}
 	}
-	c.rewind(q.dataAt)
 	if _, err := io.Copy(c, c); err != nil {
 		return err
 	}
@@ -174,7 +173,7 @@ func (c *call) keyBatch(q *query, rt *route) error {
 	// The data as sent, since stored rows differ by the time that fills a DEFAULT now().
 	s, hash := cmp.Or(c.batch.Statement, rt.verbatim), sha256.New()
 	c.spool.Rewind(int64(q.dataAt))
-	if _, err := io.CopyBuffer(hash, c.spool, c.scratch[:cap(c.scratch)]); err != nil {
+	if _, err := io.CopyBuffer(hash, &c.spool, c.scratch[:cap(c.scratch)]); err != nil {
 		return err
 	}
 	c.batch.Key = segment.NewKey("content", fmt.Sprintf("%q %q %q", s.Format, s.Columns, flatten(s.Settings)), string(hash.Sum(nil)))
@@ -205,7 +204,6 @@ func (c *call) wantedWait(param string) (time.Duration, error) {
 // append stores the call's batch and counts it. A nil error means that it is on disk, whether or
 // not the wait for its delivery ran out. A verbatim batch has the nil layout.
 func (c *call) append(queue *wal.Queue, layout *segment.Layout, wait time.Duration) (wal.Receipt, error) {
-	// A wait may be long, and only the batch is needed from here on.
 	c.closeBody()
 	ctx, until := c.r.Context(), wal.Durable
 	switch {
@@ -215,6 +213,7 @@ func (c *call) append(queue *wal.Queue, layout *segment.Layout, wait time.Durati
 		until, wait = wal.Verdict, c.st.Shipping.VerdictTimeout.Std()
 	}
 	if until != wal.Durable {
+		c.release(int64(c.batch.Held())) // the wait may be long
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, wait)
 		defer cancel()

@@ -40,6 +40,28 @@ func TestTheStatementMayBeAnywhere(t *testing.T) {
 	r.hasIDs(1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11)
 }
 
+func TestRequestsOfTheShapeThatLogShippersSend(t *testing.T) {
+	r := newRig(t, "")
+	r.db.Create("logs", "id UInt64, ts DateTime64(3, 'UTC')")
+	r.Get("/?query=SELECT%201").MustOK(t)
+	for id := range 2 {
+		vector := chtest.Request{
+			Params: chtest.Params("query", "INSERT INTO {database:Identifier}.{table:Identifier} FORMAT JSONEachRow", "param_database", r.db.Name,
+				"param_table", "logs", "input_format_import_nested_json", "1", "input_format_skip_unknown_fields", "1",
+				"date_time_input_format", "best_effort", "insert_distributed_one_random_shard", "1", "async_insert", "1"),
+			Header: header("Content-Encoding", "gzip", "Content-Type", "application/x-ndjson"),
+			Body:   compressed("gzip", fmt.Sprintf(`{"id":%d,"ts":"2026-01-02T03:04:05.678901234Z","host":"h"}`, id)),
+		}
+		went(t, r.Do(vector), "transcoded")
+		fluentBit := `{"ts":"2026-01-02T03:04:05.678901Z","id":2}{"ts":"2026-01-02T03:04:05.678901Z","id":2}`
+		went(t, r.Do(chtest.Request{Path: "/?query=INSERT+INTO+logs+FORMAT+JSONEachRow", Body: fluentBit}), "transcoded")
+		r.Get("/?query=SELECT%201").MustOK(t)
+		r.link.Down()
+	}
+	r.link.Up()
+	r.holds("SELECT toString(ts), count(), sum(id) FROM logs GROUP BY ts", "('2026-01-02 03:04:05.678',6,9)")
+}
+
 func TestAMultipartFormCarriesTheQueryAndItsParameters(t *testing.T) {
 	r := newRig(t, "")
 	form := func(file string, fields ...string) chtest.Reply {
@@ -104,6 +126,12 @@ func TestEveryEncodingIsReadWholeOrRefused(t *testing.T) {
 	if got := r.post(blocks("SELECT 41 + 1"), "decompress", "1").Text(); got != "42" {
 		t.Errorf("a compressed SELECT gave %q", got)
 	}
+	// Under compress=1 a client reads errors as blocks too. The server does the unpacking here.
+	framed := r.post("INSERT INTO t (id) FORMAT CSV seven", "compress", "1")
+	r.db.Create("errors", "text String")
+	r.db.Insert("errors", "RawBLOB", string(framed.Body), "decompress", "1").MustOK(t)
+	framed.Body = []byte(r.db.SQL("SELECT text FROM errors FORMAT RawBLOB"))
+	refused(t, framed, 400, 27, "row 1")
 	refused(t, r.insert(`{"id":9}`, "Content-Encoding", "identity"), 501, 48)
 	r.hasIDs(0, 1, 2, 3, 4, 5, 6)
 }
@@ -280,6 +308,15 @@ func TestSettingsReachTheServerAndNoneStopsTheQueue(t *testing.T) {
 			t.Errorf("%v: the server says %s, the proxy %s", bad, want, got)
 		}
 	}
+	for _, name := range []string{"decompress", "user", "query_id"} {
+		refused(t, r.post("INSERT INTO t SETTINGS "+name+" = 1 VALUES (9, 'a')"), 404, 115)
+	}
+
+	// This setting is no reason to go verbatim, yet it decides what the server makes of a Dynamic.
+	r.db.Create("dynamic", "v Dynamic")
+	went(t, r.post("INSERT INTO dynamic VALUES (concat('4', '2'))", "cast_string_to_dynamic_use_inference", "1"), "verbatim")
+	r.holds("SELECT dynamicType(v) FROM dynamic", "('Int64')")
+
 	r.link.Down()
 	r.Insert("t", "CSV", "9,a", "no_such_setting", "1").MustOK(t)
 	refused(t, r.Insert("t", "CSV", "9,a", "insert_quorum", "many"), 503, 210, "insert_quorum")

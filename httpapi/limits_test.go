@@ -82,13 +82,20 @@ func TestBytesInFlightAreBoundedAndGivenBack(t *testing.T) {
 	row := `{"id":1,"s":"` + strings.Repeat("x", 1000) + `"}`
 	refused(t, r.insert(strings.Repeat(row, 2000)), 413, 307, "max_in_flight")
 
-	hog := r.open("INSERT INTO t FORMAT JSONEachRow", "Content-Length: 10000000")
-	hog.send(strings.Repeat(row, 550))
-	body := strings.Repeat(row, 550) + "not a row"
-	chtest.Eventually(t, "memory runs out", func() bool { return r.insert(body).Status != 400 })
-	refused(t, r.insert(body), 503, 202, "max_in_flight")
-	r.insert(`{"id":2}`).MustOK(t)
-	_ = hog.Close()
-	refused(t, r.insert(body), 400, 27)
-	r.hasIDs(2)
+	// Either of these fits, but not both. Neither ever ends, so one has to be refused.
+	replies := make(chan chtest.Reply, 2)
+	var senders []*socket
+	for range 2 {
+		s := r.open("INSERT INTO t FORMAT JSONEachRow", "Content-Length: 10000000")
+		s.send(strings.Repeat(row, 550))
+		senders = append(senders, s)
+		go func() { replies <- s.reply() }()
+	}
+	refused(t, <-replies, 503, 202, "max_in_flight")
+	for _, s := range senders {
+		_ = s.CloseWrite()
+	}
+	<-replies
+	r.insert(strings.Repeat(row, 550)).MustOK(t)
+	r.holds("SELECT count() FROM t", "(550)")
 }

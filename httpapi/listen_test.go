@@ -5,6 +5,8 @@ import (
 	"crypto/x509"
 	"encoding/pem"
 	"fmt"
+	"io"
+	"log"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -35,7 +37,9 @@ func TestTLSOnBothSides(t *testing.T) {
 	db, dir := chtest.NewDatabase(t), t.TempDir()
 	table := db.Create("t", "id UInt64")
 	upstream, _ := url.Parse(db.URL)
-	front := httptest.NewTLSServer(httputil.NewSingleHostReverseProxy(upstream))
+	front := httptest.NewUnstartedServer(httputil.NewSingleHostReverseProxy(upstream))
+	front.Config.ErrorLog = log.New(io.Discard, "", 0) // one handshake is meant to fail
+	front.StartTLS()
 	defer front.Close()
 
 	// The one certificate is its own authority, and serves both sides.

@@ -3,14 +3,12 @@ package httpapi
 import (
 	"bytes"
 	"cmp"
-	"errors"
 	"io"
 	"net/http"
 	"slices"
 	"strings"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/statement"
-	"github.com/chproxy-wal/chproxy-wal/segment"
 )
 
 // query is a request on ClickHouse's interface, with its statement found.
@@ -31,7 +29,7 @@ func (s *Server) serveQuery(w http.ResponseWriter, r *http.Request) {
 	c := s.begin(w, r)
 	defer c.end()
 	if err := c.serve(); err != nil {
-		c.refuse(err, writeException)
+		c.refuse(err, c.writeException)
 	}
 }
 
@@ -66,14 +64,11 @@ func (c *call) serve() (err error) {
 		return c.forward(q)
 	case !post:
 		return readOnly.because("Cannot execute query in readonly mode: over HTTP, an insert needs the method POST")
-	case q.session != "" && c.sessions.Contains(q.sessionKey()):
+	case c.hasSessionState(q):
 		return c.forward(q)
 	}
 	return c.insert(q)
 }
-
-// sessionKey names the query's session. ClickHouse keeps sessions apart by user.
-func (q *query) sessionKey() segment.Key { return segment.NewKey(q.who.User, q.session) }
 
 // readStatement reads no more of the text than it takes to tell what the query is.
 func (c *call) readStatement(t *target) (statement.Statement, error) {
@@ -102,7 +97,7 @@ func fill(src io.Reader, p []byte) (n int, ended bool, err error) {
 		more, err = src.Read(p[n:])
 		n += more
 	}
-	if errors.Is(err, io.EOF) {
+	if err == io.EOF {
 		return n, true, nil
 	}
 	return n, false, err

@@ -3,10 +3,8 @@ package httpapi
 import (
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"os"
-	"strconv"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/auth"
 	"github.com/chproxy-wal/chproxy-wal/internal/body"
@@ -138,27 +136,6 @@ func controlRefusal(err error) *refusal {
 		return failed.because("%v", err)
 	}
 	return r
-}
-
-// writeException replies in ClickHouse's form.
-func writeException(w http.ResponseWriter, r *refusal) {
-	text := r.text + "\n"
-	if r.name != "" {
-		text = fmt.Sprintf("Code: %d. DB::Exception: %s. (%s)\n", r.code, r.text, r.name)
-	}
-	h := w.Header()
-	h.Set("Content-Type", plainText)
-	h.Set("Content-Length", strconv.Itoa(len(text)))
-	h.Set("X-Content-Type-Options", "nosniff")
-	h["X-ClickHouse-Exception-Code"] = []string{strconv.Itoa(r.code)}
-	switch r.status {
-	case http.StatusServiceUnavailable:
-		h.Set("Retry-After", "1")
-	case http.StatusUnauthorized:
-		h.Set("WWW-Authenticate", `Basic realm="ClickHouse server HTTP API"`)
-	}
-	w.WriteHeader(r.status)
-	_, _ = io.WriteString(w, text) // fails only if the caller has left
 }
 
 // writeFailure replies in the form of the /v1 routes.

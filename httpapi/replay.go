@@ -31,10 +31,10 @@ var keptHeaders = []string{"Content-Type", "Content-Encoding", "X-Clickhouse-For
 // if the answer is not to be kept.
 func (c *call) keptRequest(q *query, params url.Values, text []byte) []string {
 	switch {
-	case q.Kind != statement.Metadata && q.Kind != statement.CreateIfNotExists,
+	case c.hasSessionState(q),
+		q.Kind != statement.Metadata && q.Kind != statement.CreateIfNotExists,
 		q.Kind == statement.CreateIfNotExists && answers.MayHoldSecret(append([]byte(q.prefix), text...)),
-		strings.HasPrefix(c.header("Content-Type"), "multipart/"),
-		q.session != "" && c.sessions.Contains(q.sessionKey()):
+		strings.HasPrefix(c.header("Content-Type"), "multipart/"):
 		return nil
 	}
 	request := []string{c.r.Method, string(text), c.header("Accept-Encoding"), c.header("X-Clickhouse-Database"), c.header("X-Clickhouse-Format")}

@@ -147,11 +147,11 @@ func (s *socket) send(text string) {
 	}
 }
 
+// reply has the status 0 if none comes.
 func (s *socket) reply() chtest.Reply {
-	s.t.Helper()
 	reply, err := http.ReadResponse(s.replies, nil)
 	if err != nil {
-		s.t.Fatal(err)
+		return chtest.Reply{Body: []byte(err.Error())}
 	}
 	defer reply.Body.Close()
 	body, _ := io.ReadAll(reply.Body)

@@ -58,7 +58,7 @@ func (c *call) findRoute(q *query, renew bool) (*route, error) {
 		all := maps.Clone(q.settings)
 		maps.Copy(all, own)
 		var err error
-		if rt, err = c.newRoute(q, sortSettings(all)); err != nil {
+		if rt, err = c.newRoute(q, sortSettings(all, q.Format)); err != nil {
 			return nil, err
 		}
 		if rt.direct != "" || len(key)+len(c.r.URL.RawQuery) > maxCachedRoute {

@@ -18,6 +18,7 @@ import (
 	"crypto/sha256"
 	"io"
 	"net/http"
+	"net/http/pprof"
 	"path/filepath"
 	"slices"
 	"sync/atomic"
@@ -81,8 +82,8 @@ type Server struct {
 
 	logins  *auth.Keeper
 	answers *answers.Store
-	// sessions holds those that have settings or tables of their own.
-	sessions *lru.Cache[segment.Key, struct{}]
+	// sessions holds the last use of those that have settings or tables of their own.
+	sessions *lru.Cache[segment.Key, time.Time]
 	// memory is the bytes in flight, of which there are capacity.
 	memory   *semaphore.Weighted
 	capacity int64
@@ -108,7 +109,7 @@ type state struct {
 func New(o Options) (*Server, error) {
 	s := &Server{
 		store: o.Store, catalog: o.Catalog, cluster: o.Cluster, shipper: o.Shipper, metrics: o.Metrics, log: o.Log,
-		sessions: newCache[segment.Key, struct{}](),
+		sessions: newCache[segment.Key, time.Time](),
 		capacity: int64(o.Config.Limits.MaxInFlight),
 	}
 	s.memory = semaphore.NewWeighted(s.capacity)
@@ -169,7 +170,11 @@ func (s *Server) newRouter() chi.Router {
 	r.Group(func(r chi.Router) {
 		r.Use(s.adminOnly)
 		s.controlRoutes(r)
-		r.With(s.ifProfiling).Mount("/debug", middleware.Profiler())
+		// Not pprof.Cmdline: a flag may hold a password.
+		profiles := r.With(s.ifProfiling)
+		profiles.Get("/debug/pprof/*", pprof.Index)
+		profiles.Get("/debug/pprof/profile", pprof.Profile)
+		profiles.Get("/debug/pprof/trace", pprof.Trace)
 	})
 	r.NotFound(serveNotFound)
 	return r

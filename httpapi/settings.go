@@ -30,7 +30,7 @@ var ignored = regexp.MustCompile(`^(?:` +
 	`enable_http_compression|add_http_cors_header|cancel_http_readonly_queries_on_client_close|priority|workload|` +
 	`insert_distributed_sync|distributed_foreground_insert|insert_null_as_default|` +
 	`prefer_localhost_replica|load_balancing|parallel_view_processing|` +
-	`cast_string_to_dynamic_use_inference|low_cardinality_allow_in_native_format|date_time_output_format|` +
+	`low_cardinality_allow_in_native_format|date_time_output_format|` +
 	`allow_experimental_(?:json|object|variant|dynamic|analyzer)(?:_type)?|enable_(?:json_type|analyzer)|` +
 	`allow_suspicious_low_cardinality_types|select_sequential_consistency|mutations_sync|alter_sync|` +
 	`join_use_nulls|final|describe_include_subcolumns|extremes|use_uncompressed_cache|replace_running_query)$`)
@@ -59,6 +59,14 @@ var insertTime = map[string]*regexp.Regexp{
 // secretName matches the settings and parameters whose values are never written to disk.
 var secretName = regexp.MustCompile(`(?i)passw|secret|token|credential|api_?key|access_key|_url$|_uri$`)
 
+// unqueueable matches settings that could undo the shipper's own, or fail in a way that it would
+// take for an outage and wait out.
+var unqueueable = regexp.MustCompile(`^(?:readonly|profile|dialect|insert_shard_id|implicit_transaction)$`)
+
+// casting matches settings that matter only where the server casts one of Values to a type that we
+// do not transcode. The Python client always sends one.
+var casting = regexp.MustCompile(`^cast_string_to_(?:dynamic|variant)_use_inference$`)
+
 // reachesOut reports whether a parse setting makes the server run a query or write a file.
 func reachesOut(name string) bool {
 	return name == "format_schema_source" || name == "input_format_record_errors_file_path"
@@ -69,6 +77,8 @@ type settings struct {
 	// parse goes to the transcoder, insert to the segment's layout; any other makes the batch
 	// verbatim.
 	parse, insert, other map[string]string
+	// casts go with a batch that is verbatim anyway.
+	casts map[string]string
 	// direct names a setting with which the request cannot be queued.
 	direct string
 	// undeduplicated is set when the caller wants equal batches stored again.
@@ -76,8 +86,8 @@ type settings struct {
 }
 
 // sortSettings takes settings that are neither ignored nor the token.
-func sortSettings(all map[string]string) settings {
-	s := settings{parse: map[string]string{}, insert: map[string]string{}, other: map[string]string{}}
+func sortSettings(all map[string]string, formatName string) settings {
+	s := settings{parse: map[string]string{}, insert: map[string]string{}, other: map[string]string{}, casts: map[string]string{}}
 	for name, value := range all {
 		off := value == "0" || strings.EqualFold(value, "false")
 		switch valid := insertTime[name]; {
@@ -86,8 +96,13 @@ func sortSettings(all map[string]string) settings {
 			s.undeduplicated = off
 		case valid != nil && valid.MatchString(value):
 			s.insert[name] = strings.ToLower(value)
-		case valid != nil, name == "readonly", secretName.MatchString(name):
-			s.direct = max(s.direct, name)
+		case casting.MatchString(name) && boolean.MatchString(value):
+			if strings.EqualFold(formatName, "Values") {
+				s.casts[name] = value
+			}
+		// A SETTINGS clause may name anything, and the shipper would send it as a URL parameter.
+		case valid != nil, unqueueable.MatchString(name), secretName.MatchString(name), urlOnly.MatchString(name):
+			s.direct = name
 		case format.IsParseSetting(name):
 			s.parse[name] = value
 		default:
@@ -102,6 +117,7 @@ func (s settings) kept() map[string]string {
 	all := maps.Clone(s.parse)
 	maps.Copy(all, s.insert)
 	maps.Copy(all, s.other)
+	maps.Copy(all, s.casts)
 	return all
 }
 

@@ -9,6 +9,9 @@ import (
 
 func TestStatementsThatCanSpellAPasswordAreRecognised(t *testing.T) {
 	for statement, want := range map[string]bool{
+		"CREATE TABLE IF NOT EXISTS crypto (password_age UInt8) ENGINE = Log":                   false,
+		"CREATE TABLE IF NOT EXISTS t (`engine` UInt8 COMMENT 'as number (1-24)') ENGINE = Log": false,
+		"CREATE TABLE IF NOT EXISTS `it's` (a UInt8) ENGINE = MySQL('h', 'p')":                  true,
 		"CREATE DATABASE IF NOT EXISTS otel":                                                    false,
 		"CREATE TABLE IF NOT EXISTS t (a UInt8 CODEC(ZSTD(1))) ENGINE = MergeTree() ORDER BY a": false,
 		"CREATE MATERIALIZED VIEW IF NOT EXISTS v TO t AS SELECT min(a) AS a FROM u":            false,
