@@ -70,9 +70,11 @@ func classify(err error, l leg, awaited bool) verdict {
 		return unknown
 	}
 	source := l.table.Sinks[0]
-	late := strings.Contains(e.Message, "while pushing to view") || source.Engine == "Distributed" && !whileParsing.MatchString(e.Message)
+	// A Distributed table writes to its shards one by one, once it has read the data itself.
+	unread := whileParsing.MatchString(e.Message) || concernsColumns(e) && !strings.Contains(e.Message, "Received from")
+	late := strings.Contains(e.Message, "while pushing to view") || source.Engine == "Distributed" && !unread
 	switch {
-	case blamesData(e, l, awaited) && late && !(concernsColumns(e) && source.Engine == "Distributed" && !strings.Contains(e.Message, "Received from")):
+	case blamesData(e, l, awaited) && late:
 		return rejectedLate
 	case blamesData(e, l, awaited):
 		return rejected
@@ -102,11 +104,15 @@ func blamesData(e *clickhouse.Exception, l leg, awaited bool) bool {
 		return strings.Contains(e.Message, "Cannot modify") && awaited
 	case slices.Contains(ofTheRequest, e.Code):
 		return true
-	case slices.Contains(atTheDoor, e.Code), slices.Contains(beforeWriting, e.Code), slices.Contains(transient, e.Code):
+	case slices.Contains(transient, e.Code):
 		return false
+	case whileParsing.MatchString(e.Message):
+		// Formats and expressions have more codes than can be listed, but the message says where they arose.
+		return true
 	}
-	// Formats have more codes than can be listed, but the message says where they arose.
-	return whileParsing.MatchString(e.Message)
+	// A code that we do not know goes to a caller who has no ack yet, as it would without us.
+	// Otherwise one odd request could hold up its table for ever.
+	return awaited && !slices.Contains(atTheDoor, e.Code) && !slices.Contains(beforeWriting, e.Code)
 }
 
 // concernsColumns reports whether the rejection is one that a changed table gives.

@@ -8,6 +8,7 @@ import (
 	"reflect"
 	"slices"
 
+	"github.com/chproxy-wal/chproxy-wal/internal/careful"
 	"github.com/chproxy-wal/chproxy-wal/internal/catalog"
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
 	"github.com/chproxy-wal/chproxy-wal/internal/format"
@@ -132,6 +133,29 @@ func (t *transcoder) transcode(dst io.Writer, batch segment.Meta, data io.Reader
 	return result.Rows, err
 }
 
-func (t *transcoder) transcodeCarefully(io.Writer, segment.Meta, io.Reader) (int, error) {
-	return 0, errors.New("rows that the careful route set aside are never given to the server's parser")
+// transcodeCarefully gives rows that the careful route set aside another try, under the table as
+// it is now. One bad row sends them all back, with its cause.
+func (t *transcoder) transcodeCarefully(dst io.Writer, batch segment.Meta, data io.Reader) (rows int, err error) {
+	s := batch.Statement
+	reader, err := careful.NewReader(t.table.Schema, careful.Options{
+		Format: s.Format, SkipUnknown: s.Settings["skip_unknown"] == "1", DateOrder: s.Settings["date_order"],
+		DecimalMark: s.Settings["decimal_mark"], StopAtBad: true, Limits: t.limits,
+	})
+	if err != nil {
+		return 0, err
+	}
+	// The route held these rows in memory too, within its limits.
+	text, err := io.ReadAll(data)
+	for chunk := (careful.Chunk{Used: 1}); err == nil && chunk.Used > 0; text = text[chunk.Used:] {
+		if chunk, err = reader.Decode(chunk.Data[:0], text, true, batch.Accepted); err != nil {
+			break
+		}
+		if len(chunk.Bad) > 0 {
+			bad := chunk.Bad[0]
+			return 0, fmt.Errorf("line %d of the export, column %q, value %q: %s", bad.Line, bad.Column, bad.Value, bad.Cause)
+		}
+		rows += chunk.Rows
+		_, err = dst.Write(chunk.Data)
+	}
+	return rows, err
 }

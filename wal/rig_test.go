@@ -1,0 +1,175 @@
+package wal
+
+import (
+	"context"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"testing"
+	"testing/synctest"
+
+	"github.com/rs/zerolog"
+
+	"github.com/chproxy-wal/chproxy-wal/internal/chtype"
+	"github.com/chproxy-wal/chproxy-wal/internal/failpoint"
+	"github.com/chproxy-wal/chproxy-wal/segment"
+)
+
+// Failpoints are per process, so no test here is parallel.
+
+var (
+	table  = segment.Table{Database: "db", Name: "t"}
+	layout = segment.NewLayout([]chtype.Column{{Name: "s", Type: "String"}}, nil)
+)
+
+// rig is a store with one queue. Its batches are plain text, which the log never looks into.
+type rig struct {
+	testing.TB
+	*Store
+	q *Queue
+}
+
+func open(t testing.TB, dir string, options Options) *rig {
+	t.Helper()
+	options.Log = zerolog.Nop()
+	store, err := Open(dir, options)
+	must(t, err)
+	t.Cleanup(func() { _ = store.Close() })
+	q, err := store.Queue(table)
+	must(t, err)
+	return &rig{t, store, q}
+}
+
+func fresh(t testing.TB, options Options) *rig { return open(t, t.TempDir(), options) }
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// snapshot copies the directory as a killed process would leave it.
+func (r *rig) snapshot() string {
+	dir := r.TempDir()
+	must(r, os.CopyFS(dir, os.DirFS(r.dir)))
+	return dir
+}
+
+func (r *rig) crash() *rig { return open(r.TB, r.snapshot(), r.options) }
+
+func batchOf(text, key string) *segment.Batch {
+	b := segment.NewBatch()
+	b.Rows = 1
+	if key != "" {
+		b.Key = segment.NewKey(key)
+	}
+	_, _ = io.WriteString(b, text)
+	return b
+}
+
+func (r *rig) try(text, key string) (Receipt, error) {
+	b := batchOf(text, key)
+	defer b.Release()
+	return r.q.Append(context.Background(), layout, b, Durable)
+}
+
+func (r *rig) add(texts ...string) {
+	r.Helper()
+	for _, text := range texts {
+		_, err := r.try(text, "")
+		must(r, err)
+	}
+}
+
+func (r *rig) duplicate(text, key string) bool {
+	r.Helper()
+	receipt, err := r.try(text, key)
+	must(r, err)
+	return receipt.Duplicate
+}
+
+func (r *rig) take() *Cargo {
+	r.Helper()
+	cargo, err := r.q.Take()
+	must(r, err)
+	if cargo == nil {
+		r.Fatal("the queue is empty")
+	}
+	r.Cleanup(cargo.Close)
+	return cargo
+}
+
+func texts(t testing.TB, piece segment.Piece) (all []string) {
+	t.Helper()
+	must(t, piece.Each(func(_ int, _ segment.Meta, data io.Reader) error {
+		text, err := io.ReadAll(data)
+		all = append(all, string(text))
+		return err
+	}))
+	return all
+}
+
+// drain delivers the queue to nobody and returns its batches.
+func (r *rig) drain() (all []string) {
+	r.Helper()
+	for r.q.Report().PendingSegments > 0 {
+		cargo, err := r.q.Take()
+		if must(r, err); cargo == nil {
+			continue
+		}
+		p := cargo.Progress()
+		all = append(all, texts(r, cargo.Piece(p.From, p.End))...)
+		must(r, cargo.Depart(Flight{To: p.End}))
+		must(r, cargo.Confirm(p.End, 0))
+		cargo.Close()
+	}
+	return all
+}
+
+func (r *rig) expect(want ...string) {
+	r.Helper()
+	if got := r.drain(); !slices.Equal(got, want) {
+		r.Fatalf("the queue holds %q, want %q", got, want)
+	}
+}
+
+func logsIn(t testing.TB, dir string) []string {
+	paths, err := fs.Glob(os.DirFS(dir), queuesDir+"/*/"+logFile)
+	must(t, err)
+	for i, path := range paths {
+		paths[i] = filepath.Join(dir, path)
+	}
+	return paths
+}
+
+// failing makes the points fail until the returned function is called. The step runs first if ran is set.
+func failing(t testing.TB, err error, ran bool, points ...failpoint.Point) (mend func()) {
+	mend = failpoint.Set(func(point failpoint.Point, _ string, step func() error) error {
+		if !slices.Contains(points, point) {
+			return step()
+		}
+		if ran {
+			_ = step()
+		}
+		return err
+	})
+	t.Cleanup(mend)
+	return mend
+}
+
+// inVirtualTime runs a test in a synctest bubble. No channel may cross its edge, so the shared
+// zstd encoder is made outside, and the pools are emptied on both sides.
+func inVirtualTime(t *testing.T, test func(*testing.T)) {
+	batchOf(noise(64<<10), "").Finish()
+	emptyPools := func() {
+		runtime.GC()
+		runtime.GC()
+	}
+	emptyPools()
+	defer emptyPools()
+	synctest.Test(t, test)
+}
