@@ -108,7 +108,7 @@ func TestABadSettingInTheConfigurationIsNoFaultOfTheRows(t *testing.T) {
 	r.postIDs(1, 2)
 	r.ship()
 	r.awaitError("'many'")
-	r.proxy.Config = onFlush + "[[tables]]\nmatch = '*'\nsettings = { insert_quorum = '0', async_insert = '1' }\n"
+	r.proxy.Config = onFlush + "[[tables]]\nmatch = '*'\nsettings = { insert_quorum = '0' }\n"
 	r.proxy.Restart()
 	r.expectIDs("[1,2]")
 	r.expectCounts(0, 0)

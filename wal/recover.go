@@ -206,7 +206,7 @@ func (s *Store) recoverRetained(seg *stored) error {
 		return os.RemoveAll(seg.dir)
 	}
 	// Its marker last changed just before it was confirmed.
-	s.keep(retained{seg, header.Table, info.ModTime()})
+	s.keep(retained{seg, header.Table, time.Now().Add(-max(0, time.Since(info.ModTime())))})
 	return nil
 }
 
