@@ -70,20 +70,19 @@ func (d *decoder) jsonMembers(prefix string, given *int) error {
 		return nil
 	}
 	for previous := len(d.cells); ; {
-		// Producers keep their keys in one order, so the last row tells which key comes next.
-		cell := d.follower[previous]
-		var err error
-		if key := d.keys[cell]; key != "" && prefix == "" && !d.Has(cell) && d.TakeText(key) {
+		if prefix == "" {
+			var closed bool
+			if previous, closed = d.plainMembers(previous, given); closed {
+				return nil
+			}
 			d.SkipSpace()
-			err = d.jsonCell(cell)
-		} else if cell, err = d.jsonMember(prefix, given); cell >= 0 {
-			d.follower[previous] = cell
 		}
+		cell, err := d.jsonMember(prefix, d.follower[previous], given)
 		if err != nil {
 			return err
 		}
 		if cell >= 0 {
-			previous = cell
+			d.follower[previous], previous = cell, cell
 			*given++
 		}
 		switch d.SkipSpace() {
@@ -101,7 +100,11 @@ func (d *decoder) jsonMembers(prefix string, given *int) error {
 }
 
 // jsonMember reads a key and its value, and returns the cell that it filled or unknownCell.
-func (d *decoder) jsonMember(prefix string, given *int) (int, error) {
+func (d *decoder) jsonMember(prefix string, likely int, given *int) (int, error) {
+	if key := d.keys[likely]; key != "" && prefix == "" && !d.Has(likely) && d.TakeText(key) {
+		d.SkipSpace()
+		return likely, d.jsonCell(likely)
+	}
 	name, err := d.JSONKey()
 	if err != nil {
 		return unknownCell, err

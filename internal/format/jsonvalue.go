@@ -10,7 +10,9 @@ import (
 func (d *decoder) jsonCell(cell int) error {
 	e := d.cells[cell].Encoder
 	d.BeginCell(cell)
-	if d.Peek() == 'n' && e.Kind != chtype.Nullable && e.known && d.nullAsDefault && d.TakeText("null") {
+	if out, end := e.appendPlainJSON(d.Out, d.In, d.Pos, &d.options); end != notPlain {
+		d.Out, d.Pos = out, end
+	} else if d.Peek() == 'n' && e.Kind != chtype.Nullable && e.known && d.nullAsDefault && d.TakeText("null") {
 		d.Default()
 	} else if err := d.jsonValue(e); err != nil {
 		return err

@@ -63,17 +63,17 @@ func (w *RowWriter) Has(cell int) bool { return w.given[cell].row == w.row }
 
 // BeginCell opens a cell that the row does not have yet.
 func (w *RowWriter) BeginCell(cell int) {
-	if cell == w.next {
-		w.next++
-	} else {
-		w.jumpTo(cell)
+	if cell != w.next {
+		w.skipTo(cell)
 	}
+	w.next++
 	w.current = cell
 	w.given[cell] = givenCell{w.row, span{start: len(w.Out)}}
 	w.Out = append(w.Out, valueFollows)
 }
 
-func (w *RowWriter) jumpTo(cell int) {
+// skipTo fills in the cells before one that comes early, or notes that it comes late.
+func (w *RowWriter) skipTo(cell int) {
 	if cell < w.next {
 		w.next = len(w.cells) + 1
 		return
@@ -81,7 +81,6 @@ func (w *RowWriter) jumpTo(cell int) {
 	for ; w.next < cell; w.next++ {
 		w.Out = w.appendOmitted(w.Out, w.next)
 	}
-	w.next++
 }
 
 // Default makes the open cell stand for its column's default, as NULL does in a column that is not

@@ -1,0 +1,134 @@
+package format
+
+import (
+	"encoding/binary"
+	"math/bits"
+
+	"github.com/chproxy-wal/chproxy-wal/internal/chtype"
+)
+
+// notPlain is what appendPlainJSON returns in place of a position.
+const notPlain = -1
+
+// plainMembers consumes a row's members, each with the comma after it, for as long as the key is
+// the one that came after previous in the last row and the value is plain. It returns the last cell
+// that it filled, and whether it consumed the closing brace.
+func (d *decoder) plainMembers(previous int, given *int) (last int, closed bool) {
+	in, pos, out := d.In, d.Pos, d.Out
+	for !closed {
+		cell := d.follower[previous]
+		key := d.keys[cell]
+		at := pos + len(key)
+		if at >= len(in) || key == "" || string(in[pos:at]) != key || d.Has(cell) {
+			break
+		}
+		if in[at] == ' ' {
+			at++
+		}
+		if cell != d.next {
+			d.Out = out
+			d.skipTo(cell)
+			out = d.Out
+		}
+		longer, end := d.cells[cell].Encoder.appendPlainJSON(append(out, valueFollows), in, at, &d.options)
+		if end == notPlain || end+1 >= len(in) || in[end] != ',' && in[end] != '}' {
+			break
+		}
+		d.given[cell] = givenCell{d.row, span{len(out), len(longer)}}
+		d.next++
+		*given++
+		previous, pos, out, closed = cell, end+1, longer, in[end] == '}'
+		if !closed && in[pos] == ' ' {
+			pos++
+		}
+	}
+	d.Pos, d.Out = pos, out
+	return previous, closed
+}
+
+// appendPlainJSON is a short cut past jsonValue for the values that nearly all input is made of:
+// strings without escapes, numbers, and arrays of those. It appends the value at in[pos] and returns
+// where it ends. It judges nothing: for any other value, or any fault, it returns notPlain. What
+// makes it quick is that its state stays in registers, where the decoder's is in memory.
+func (e *Encoder) appendPlainJSON(dst, in []byte, pos int, o *options) ([]byte, int) {
+	if uint(pos) >= uint(len(in)) {
+		return dst, notPlain
+	}
+	first, end, outcome := in[pos], notPlain, Exact
+	switch e.Kind {
+	case chtype.String:
+		if end = plainStringEnd(in, pos); end != notPlain {
+			dst = appendString(dst, in[pos+1:end-1])
+		}
+	case chtype.Int, chtype.UInt:
+		var v uint64
+		for end = pos; uint(end) < uint(len(in)) && isDigit(in[end]); end++ {
+			v = v*10 + uint64(in[end]-'0')
+		}
+		if end == pos || e.Width > 8 || end < len(in) && wordBytes[in[end]] {
+			return dst, notPlain
+		}
+		dst = appendFixed(dst, v, e.Width)
+	case chtype.Float, chtype.Decimal:
+		for end = pos; uint(end) < uint(len(in)) && wordBytes[in[end]]; {
+			end++
+		}
+		if !isDigit(first) && first != '-' {
+			return dst, notPlain
+		}
+		dst, outcome = e.append(dst, in[pos:end], o)
+	case chtype.UUID, chtype.IPv4, chtype.IPv6, chtype.Enum, chtype.Date, chtype.Date32, chtype.DateTime, chtype.DateTime64:
+		if end = plainStringEnd(in, pos); end != notPlain {
+			dst, outcome = e.append(dst, in[pos+1:end-1], o)
+		}
+	case chtype.Nullable:
+		return e.Elems[0].appendPlainJSON(append(dst, 0), in, pos, o)
+	case chtype.Array:
+		if first == '[' {
+			return e.Elems[0].appendPlainElements(dst, in, pos, o)
+		}
+	default:
+	}
+	if outcome > Lossy {
+		return dst, notPlain
+	}
+	return dst, end
+}
+
+// appendPlainElements reads an array, of elements of e's type, whose size fits in one byte.
+func (e *Encoder) appendPlainElements(dst, in []byte, pos int, o *options) ([]byte, int) {
+	place := len(dst)
+	dst = append(dst, 0)
+	for n := byte(1); n < 0x80; n++ {
+		if pos++; pos < len(in) && in[pos] == ' ' {
+			pos++
+		}
+		if dst, pos = e.appendPlainJSON(dst, in, pos, o); uint(pos) >= uint(len(in)) {
+			break
+		}
+		if in[pos] == ']' {
+			dst[place] = n
+			return dst, pos + 1
+		} else if in[pos] != ',' {
+			break
+		}
+	}
+	return dst, notPlain
+}
+
+// plainStringEnd returns the position after a string that starts at in[pos] and has no escapes.
+func plainStringEnd(in []byte, pos int) int {
+	if in[pos] != '"' {
+		return notPlain
+	}
+	for rest := in[pos+1:]; len(rest) >= 8; rest = rest[8:] {
+		word := binary.LittleEndian.Uint64(rest)
+		if found := matches(word, '"') | matches(word, '\\'); found != 0 {
+			if n := bits.TrailingZeros64(found) / 8 % 8; rest[n] == '"' {
+				return len(in) - len(rest) + n + 1
+			}
+			break
+		}
+	}
+	return notPlain
+}
