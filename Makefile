@@ -6,7 +6,7 @@ FUZZ_TIME ?= 30s
 GO_BUILD := CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)'
 SHA256   := $(if $(shell command -v sha256sum),sha256sum,shasum -a 256)
 
-.PHONY: build run clickhouse devserver test lint soak bench fuzz install dist clean help
+.PHONY: build run clickhouse devserver test lint soak powercut bench fuzz install dist clean help
 
 build: ## Build bin/chproxy-wal
 	$(GO_BUILD) -o bin/chproxy-wal ./cmd/chproxy-wal
@@ -30,6 +30,9 @@ lint: ## Run golangci-lint with every build tag, and go vet with none
 
 soak: ## Run the long fault test
 	go test ./internal/soak -count=1 -timeout 0 -v -soak $(SOAK_FLAGS)
+
+powercut: ## Cut the power to, and fill, scratch filesystems; needs Linux, root and loop devices
+	go test ./internal/soak -count=1 -timeout 0 -v -run 'PowerCut|FullDisk' -powercut $(SOAK_FLAGS)
 
 bench: ## Run the Go benchmarks, then the end-to-end comparison with BENCH_FLAGS
 	go test -p 1 -run '^$$' -bench . -benchmem ./...

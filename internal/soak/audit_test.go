@@ -1,0 +1,228 @@
+package soak
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/klauspost/compress/zstd"
+
+	"github.com/chproxy-wal/chproxy-wal/internal/chtest"
+	"github.com/chproxy-wal/chproxy-wal/internal/report"
+)
+
+// doer is a proxy, or something that restarts one as needed.
+type doer interface {
+	Do(chtest.Request) chtest.Reply
+}
+
+func get(path string) chtest.Request { return chtest.Request{Method: http.MethodGet, Path: path} }
+
+// entries lists the quarantine, without the torn writes that nobody had an ack for.
+func entries(t *testing.T, proxy doer) []report.Entry {
+	t.Helper()
+	all := chtest.Decode[report.Quarantine](t, proxy.Do(get("/v1/quarantine"))).Entries
+	return slices.DeleteFunc(all, func(e report.Entry) bool { return e.Kind == report.Torn })
+}
+
+func replayAll(t *testing.T, proxy doer) {
+	t.Helper()
+	for _, entry := range entries(t, proxy) {
+		proxy.Do(chtest.Request{Path: "/v1/quarantine/" + entry.ID + "/replay"}).MustOK(t)
+	}
+}
+
+// rules say what an audit may excuse.
+type rules struct {
+	// pardoned means that the constraints are gone, and the quarantine has been replayed since.
+	pardoned bool
+	// announced counts, by batch, the possible duplicates that the proxy logged.
+	announced map[int]int
+}
+
+// findings are what an audit saw. Its counts are of batches.
+type findings struct {
+	stored, quarantined, refused, doubled, lost int
+	problems                                    []string
+}
+
+func (f *findings) fault(text string, args ...any) {
+	f.problems = append(f.problems, fmt.Sprintf(text, args...))
+}
+
+func (f *findings) String() string {
+	return fmt.Sprintf("batches: %d stored, %d in quarantine, %d refused, %d doubled, %d lost", f.stored, f.quarantined, f.refused, f.doubled, f.lost)
+}
+
+func (f *findings) mustBeClean(t *testing.T) *findings {
+	t.Helper()
+	if n := len(f.problems); n > 0 {
+		t.Fatalf("%d problems; %s\n%s", n, f, strings.Join(f.problems[:min(n, 15)], "\n"))
+	}
+	return f
+}
+
+// census counts the copies of each row in one place.
+type census map[rowID]int
+
+// span returns the fewest and the most copies among a batch's rows.
+func (c census) span(b *batch) (fewest, most int) {
+	fewest = c[rowID{b.number, 0}]
+	for row := range b.rows {
+		n := c[rowID{b.number, row}]
+		fewest, most = min(fewest, n), max(most, n)
+	}
+	return fewest, most
+}
+
+// audit compares the ledger with the tables and the quarantine. Nothing may be on its way.
+func (l *ledger) audit(t *testing.T, proxy doer, r rules) *findings {
+	t.Helper()
+	f, stored, held, reasons := &findings{}, census{}, census{}, map[int]string{}
+	for _, table := range l.tables {
+		l.readTable(f, table, stored)
+	}
+	for _, entry := range entries(t, proxy) {
+		if entry.Kind != report.Rejected {
+			f.fault("the quarantine holds %+v", entry)
+			continue
+		}
+		for _, id := range marksIn(proxy.Do(get("/v1/quarantine/" + entry.ID + "/export")).MustOK(t).Body) {
+			if l.owner(id) == nil || l.owner(id).table.String() != entry.Table {
+				f.fault("entry %s holds the row %v, which nobody sent there", entry.ID, id)
+			}
+			held[id]++
+			reasons[id.batch] = fmt.Sprintf("%+v", entry)
+		}
+	}
+	for _, b := range l.batches {
+		f.judge(b, stored, held, reasons[b.number], r)
+	}
+	return f
+}
+
+func (l *ledger) owner(id rowID) *batch {
+	if id.batch < 0 || id.batch >= len(l.batches) || id.row < 0 || id.row >= l.batches[id.batch].rows {
+		return nil
+	}
+	return l.batches[id.batch]
+}
+
+// readTable counts a table's rows, and checks their values and its view.
+func (l *ledger) readTable(f *findings, t *table, stored census) {
+	lines := strings.Split(t.db.SQL("SELECT * FROM "+t.name+" FORMAT TSVWithNames"), "\n")
+	columns := strings.Split(lines[0], "\t")
+	for _, line := range lines[1:] {
+		cells := strings.Split(line, "\t")
+		id := rowID{atoi(cells[0]), atoi(cells[1])}
+		b := l.owner(id)
+		if b == nil || b.table != t {
+			f.fault("%s holds a row that nobody sent there: %q", t.name, line)
+			continue
+		}
+		stored[id]++
+		for n, column := range columns {
+			if want := b.value(id.row, column); cells[n] != want {
+				f.fault("%s, row %d: %s is %q, want %q", b, id.row, column, cells[n], want)
+			}
+		}
+	}
+	if !t.view {
+		return
+	}
+	differences := t.db.SQL(fmt.Sprintf(`SELECT b, sum(n) FROM (
+		SELECT b, i, sum(n) AS n FROM (SELECT b, i, -1 AS n FROM %s UNION ALL SELECT b, i, 1 AS n FROM %s) GROUP BY b, i HAVING n != 0
+	) GROUP BY b ORDER BY b LIMIT 10 FORMAT Values`, t.name, t.target()))
+	if differences != "" {
+		f.fault("the view of %s differs from it, as (batch, surplus rows): %s", t.name, differences)
+	}
+}
+
+const (
+	noSuchColumn       = 16
+	violatedConstraint = 469
+)
+
+func (f *findings) judge(b *batch, stored, held census, reason string, r rules) {
+	fewest, most := stored.span(b)
+	fewestHeld, mostHeld := held.span(b)
+	// A request that names a column which is gone is one that ClickHouse would refuse too.
+	stale := !b.transcoded && b.table.hasDropped(b.columns)
+	allowed := 1
+	if !b.table.window {
+		allowed += r.announced[b.number]
+	}
+	switch {
+	case most+mostHeld == 0 && b.kept:
+		f.lost++
+		f.fault("%s was acknowledged and is lost", b)
+	case most > 0 && fewest == 0, mostHeld != fewestHeld:
+		f.fault("%s is not whole: %d to %d copies stored, %d to %d in quarantine", b, fewest, most, fewestHeld, mostHeld)
+	case most > 0 && mostHeld > 0, mostHeld > 1:
+		f.fault("%s is stored %d times and in quarantine %d times: %s", b, most, mostHeld, reason)
+	case most > allowed:
+		f.fault("%s is stored %d times; window %t, possible duplicates logged %d", b, most, b.table.window, r.announced[b.number])
+	case most+mostHeld > 0 && !b.kept && !b.unsure:
+		f.fault("%s was refused, yet kept: %v", b, b.refusal)
+	case most > 0 && b.poison && !r.pardoned:
+		f.fault("%s got past the constraint", b)
+	case mostHeld > 0 && !stale && (!b.poison || r.pardoned):
+		f.fault("%s is in quarantine though it is innocent: %s", b, reason)
+	}
+
+	if b.refusal != nil {
+		f.refused++
+		// A column added just before an outage is unknown to the proxy until the outage ends.
+		unknown := b.refusal.Code() == noSuchColumn && (stale || slices.ContainsFunc(b.columns, isAdded))
+		if !unknown && (!b.poison || b.refusal.Code() != violatedConstraint) {
+			f.fault("%s was refused for no fault of its own: %s", b, b.refusal)
+		}
+	}
+	f.stored += min(most, 1)
+	f.quarantined += min(mostHeld, 1)
+	if most > 1 {
+		f.doubled++
+	}
+}
+
+// announcements finds the batches behind each possible duplicate in the proxy's log, by reading
+// the bodies that the link saw under its query_id.
+func announcements(t *testing.T, proxy *chtest.Proxy, link *chtest.Link) map[int]int {
+	t.Helper()
+	logged := map[string]int{}
+	for line := range strings.Lines(proxy.Log()) {
+		var event struct {
+			Message string `json:"message"`
+			QueryID string `json:"query_id"`
+		}
+		if json.Unmarshal([]byte(line), &event) == nil && strings.HasPrefix(event.Message, "possible duplicate") {
+			logged[event.QueryID]++
+		}
+	}
+	decoder, err := zstd.NewReader(nil)
+	must(t, err)
+	defer decoder.Close()
+	byBatch := map[int]int{}
+	for _, insert := range link.Inserts() {
+		id := insert.Params.Get("query_id")
+		if logged[id] == 0 {
+			continue
+		}
+		body, err := decoder.DecodeAll(insert.Body, nil)
+		must(t, err)
+		rows := marksIn(body)
+		for _, row := range rows {
+			if row.row == 0 {
+				byBatch[row.batch] += logged[id]
+			}
+		}
+		// An insert without rows is a probe, and the real one is still to come.
+		if len(rows) > 0 {
+			delete(logged, id)
+		}
+	}
+	return byBatch
+}
