@@ -88,6 +88,10 @@ type Server struct {
 	memory   *semaphore.Weighted
 	capacity int64
 
+	// streamsEnd is done once endStreams has been called.
+	streamsEnd context.Context
+	endStreams context.CancelFunc
+
 	router chi.Router
 	state  atomic.Pointer[state]
 }
@@ -112,6 +116,7 @@ func New(o Options) (*Server, error) {
 		sessions: newCache[segment.Key, time.Time](),
 		capacity: int64(o.Config.Limits.MaxInFlight),
 	}
+	s.streamsEnd, s.endStreams = context.WithCancel(context.Background())
 	s.memory = semaphore.NewWeighted(s.capacity)
 	var err error
 	if s.logins, err = auth.Open(filepath.Join(o.Config.Storage.Dir, "logins"), o.Log); err != nil {
@@ -167,6 +172,7 @@ func (s *Server) newRouter() chi.Router {
 	r.Get("/metrics", s.metrics.Handler().ServeHTTP)
 	r.Get("/ui", ui.Handler().ServeHTTP)
 	r.Get("/ui/*", ui.Handler().ServeHTTP)
+	s.carefulRoutes(r)
 	r.Group(func(r chi.Router) {
 		r.Use(s.adminOnly)
 		s.controlRoutes(r)

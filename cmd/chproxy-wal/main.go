@@ -8,6 +8,7 @@ var version = "dev"
 
 type commands struct {
 	Serve serveCommand `cmd:"" help:"Run the proxy."`
+	Send  sendCommand  `cmd:"" help:"Load files or standard input through a running proxy, each row once."`
 	operatorCommands
 }
 

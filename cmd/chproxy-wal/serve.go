@@ -53,10 +53,10 @@ func (c *serveCommand) Run() error {
 	for {
 		select {
 		case err := <-server.Failed():
-			return errors.Join(err, shutDown(cfg, server, b, signals, log))
+			return errors.Join(err, shutDown(cfg, server, api, b, signals, log))
 		case received := <-signals:
 			if received != syscall.SIGHUP {
-				return shutDown(cfg, server, b, signals, log)
+				return shutDown(cfg, server, api, b, signals, log)
 			}
 			if err := c.reload(server, api, b); err != nil {
 				log.Error().Err(err).Msg("the configuration was not reloaded; the old one stays")
@@ -88,7 +88,7 @@ func (c *serveCommand) reload(server *listen.Server, api *httpapi.Server, b *bac
 
 // shutDown stops intake, then ships what is left. Requests in flight get half of the time at
 // most, so that a slow sender cannot use up the shipper's.
-func shutDown(cfg *config.Config, server *listen.Server, b *backend, signals <-chan os.Signal, log zerolog.Logger) error {
+func shutDown(cfg *config.Config, server *listen.Server, api *httpapi.Server, b *backend, signals <-chan os.Signal, log zerolog.Logger) error {
 	timeout := cfg.Server.ShutdownTimeout.Std()
 	log.Info().Stringer("timeout", timeout).Int64("pending_rows", pendingRows(b)).Msg("stopping: intake ends, and what is pending is shipped")
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
@@ -106,6 +106,7 @@ func shutDown(cfg *config.Config, server *listen.Server, b *backend, signals <-c
 	}()
 	intake, stop := context.WithDeadline(ctx, time.Now().Add(timeout/2))
 	defer stop()
+	api.EndStreams()
 	server.Shutdown(intake)
 	_ = b.shipper.Flush(ctx) // what is left is logged below
 	err := b.stop()
