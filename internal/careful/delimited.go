@@ -3,6 +3,7 @@ package careful
 import (
 	"bytes"
 	"regexp"
+	"slices"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/chtype"
 	"github.com/chproxy-wal/chproxy-wal/internal/format"
@@ -145,11 +146,10 @@ func (r *Reader) encodeField(cell int, f field) error {
 		text = bytes.TrimSpace(text)
 	}
 	switch {
-	case len(text) == 0 && (!isString || !f.quoted):
+	case len(text) == 0 && (!isString || !f.quoted || r.quotesEverything()):
 		return nil
 	case string(text) == `\N` && !f.quoted, nullable && !isString && e.Kind != chtype.Enum && isNullWord(text):
-		r.null(cell)
-		return nil
+		return r.null(cell, text)
 	case r.header.escapes && !f.quoted && len(e.Elems) == 0 && bytes.IndexByte(text, '\\') >= 0:
 		text = r.unescape(text)
 	case r.header.escapes && f.quoted && isString && !r.header.quoted && !bytes.ContainsAny(text, "\t\r\n\",;"):
@@ -176,13 +176,33 @@ func withoutNullable(e *format.Encoder) (inner *format.Encoder, nullable bool) {
 	return e, false
 }
 
-// null stores NULL. A column that cannot hold it is left out, and so takes its default.
-func (r *Reader) null(cell int) {
-	if r.columns.cells[cell].Encoder.Kind == chtype.Nullable {
+// quotesEverything reports whether the line has quotes even around numbers, so that "" is no more
+// than an empty cell.
+func (r *Reader) quotesEverything() bool {
+	number := false
+	for i, f := range r.fields[:min(len(r.fields), len(r.header.cells))] {
+		if !f.quoted {
+			return false
+		}
+		if cell := r.header.cells[i]; cell >= 0 {
+			e, _ := withoutNullable(r.columns.cells[cell].Encoder)
+			number = number || slices.Contains([]chtype.Kind{chtype.Int, chtype.UInt, chtype.Float, chtype.Decimal, chtype.Bool}, e.Kind)
+		}
+	}
+	return number
+}
+
+// null stores NULL. Where a column cannot hold it, a DEFAULT or an empty list may stand in, but not a zero.
+func (r *Reader) null(cell int, written []byte) error {
+	switch c := &r.columns.cells[cell]; {
+	case c.Encoder.Kind == chtype.Nullable:
 		r.rows.BeginCell(cell)
 		r.rows.Out = append(r.rows.Out, 1)
 		r.rows.EndCell()
+	case c.Expression == "" && !slices.Contains([]chtype.Kind{chtype.Array, chtype.Map, chtype.JSON, chtype.Other}, c.Encoder.Kind):
+		return refuse(written, "%s cannot hold null; leave the value out, or make the column Nullable or give it a DEFAULT", c.Type)
 	}
+	return nil
 }
 
 func isNullWord(text []byte) bool {

@@ -188,8 +188,7 @@ func (r *Reader) encodeMember(cell int) error {
 	e, nullable := withoutNullable(column.Encoder)
 	switch c := s.Peek(); {
 	case c == 'n' && s.TakeText("null"):
-		r.null(cell)
-		return nil
+		return r.null(cell, s.In[s.Pos-len("null"):s.Pos])
 	case c == '"' && e.Kind != chtype.String && e.Kind != chtype.FixedString && e.Kind != chtype.Enum &&
 		(nullable || column.Expression != "") && s.TakeText(`""`):
 		return nil

@@ -161,7 +161,7 @@ func (r *Reader) epoch(text []byte, n format.Number) (m format.Moment, err error
 	digits := len(whole)
 	compact := digits == 12 && (whole[0] == '2' && whole[1] == '0' || whole[0] == '1' && whole[1] == '9') // 202405171020
 	if string(r.plain(n)) != "0" && (n.Negative || digits < 9 || digits > 19 || digits%3 == 2 || compact) {
-		return m, refuse(text, "ambiguous time: the number's size does not show its unit; write it as 2024-05-17T10:20:30Z")
+		return m, refuse(text, "ambiguous time: the number is too small or too large to be read as Unix time; write it as 2024-05-17T10:20:30Z")
 	}
 	n.Exponent -= max(digits-9, 0) / 3 * 3
 	whole, fraction, _ := bytes.Cut(r.plain(n), []byte("."))

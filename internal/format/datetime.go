@@ -272,7 +272,8 @@ func (e *Encoder) appendBasic(dst, text []byte) ([]byte, Outcome) {
 	c := cursor(text)
 	switch n := countDigits(text); {
 	case len(text) == 0 || n == len(text) && n <= 4 || !bytes.ContainsAny(text, "0123456789"):
-		return dst, Invalid
+		// For a DateTime64 the server takes any bytes for digits, even those after the value.
+		return dst, max(Invalid, unsureIf(e.Kind == chtype.DateTime64))
 	case len(text) == 10 && c.standardDate(&m):
 		return e.appendBasicMoment(dst, &m)
 	case n < 5 || n > 18:
