@@ -120,10 +120,10 @@ func spansLines(object []byte) bool {
 
 func (r *Reader) brokenObject(text []byte) (piece, error) {
 	row := bytes.TrimRight(text, "\r\n")
-	if err := r.checkText(row); err != nil {
-		return piece{}, err
-	}
 	if r.inArray || spansLines(text) {
+		if err := r.checkText(row); err != nil {
+			return piece{}, err
+		}
 		// No later line can be told to start a row.
 		return piece{}, &Error{Line: r.line + r.countLines(row), Cause: "a string or an object is not closed at the end of the line"}
 	}

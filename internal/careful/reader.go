@@ -32,7 +32,10 @@ type Options struct {
 	DecimalMark string
 	// StopAtBad makes Decode return after a bad row, so that Data holds just the rows before it.
 	StopAtBad bool
-	Limits    format.Limits
+	// NonUTF8IsBad makes a data row that is not UTF-8 a bad row, where it would end the body. In a
+	// file such a row shows that the whole is in another encoding; in an endless log it does not.
+	NonUTF8IsBad bool
+	Limits       format.Limits
 }
 
 // Chunk is what one Decode made.
@@ -207,12 +210,15 @@ func (r *Reader) next(src []byte, final bool) (p piece, err error) {
 
 // take encodes one row, or returns why not.
 func (r *Reader) take(p piece, chunk *Chunk) (*Bad, error) {
-	if err := r.checkText(p.row); err != nil {
-		return nil, err
-	}
 	isJSON := r.options.Format == "json"
-	var fault error
-	if !isJSON {
+	fault := r.checkText(p.row)
+	if whole, ok := errors.AsType[*Error](fault); ok {
+		if !r.options.NonUTF8IsBad || bytes.IndexByte(p.row, 0) >= 0 && r.line == 1 {
+			return nil, whole
+		}
+		r.scanner.Reset(p.row, r.options.Limits)
+		fault = refuse(p.row, "%s", whole.Cause)
+	} else if !isJSON {
 		if fault = r.split(p.row, r.header); fault == nil && !r.header.isData(r.fields) {
 			return nil, nil
 		}

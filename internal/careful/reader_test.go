@@ -186,6 +186,9 @@ func TestFaultsAreNamed(t *testing.T) {
 		{"csv", "id,s,ID\n1,a,1\n", `error line 1: "ID" in the header: another name`},
 		{"csv", ",id,s\n0,1,a\n", "bad 2||0|field 1 has no name"},
 		{"csv", "id,s\n1,a\n2,Zo\xeb\n", `{"id":1,"s":"a"}` + "\nerror line 3: the text is not UTF-8"},
+		{"csv log", "id,s\n2,Zo\xeb\n1,a\n", `{"id":1,"s":"a"}` + "\nbad 2||2,Zo\ufffd|the text is not UTF-8"},
+		{"json log", "{\"s\":\"\xeb\n{\"id\":1}", `{"id":1}` + "\nbad 1|"},
+		{"json log", "\xff\xfe{\x00}\x00\n\x00", "error line 1: the text is not UTF-8"},
 		{"csv", "\xff\xfei\x00d\x00\n\x00", "error line 1: the text is not UTF-8"},
 		{"csv", "i\x00d\x00\n\x001\x00", "error line 1: the text is not UTF-8"},
 		{"csv", "s\n\"\"\n\na\n", `{"s":""}` + "\n" + `{"s":"a"}`},
@@ -205,7 +208,7 @@ func TestFaultsAreNamed(t *testing.T) {
 		{"json", "[{\"id\":1},\n2]", `{"id":1}` + "\nerror line 2: expected an object"},
 	} {
 		o := formatOf(c.options)
-		o.SkipUnknown = strings.HasSuffix(c.options, "skip")
+		o.SkipUnknown, o.NonUTF8IsBad = strings.HasSuffix(c.options, "skip"), strings.HasSuffix(c.options, "log")
 		got := read(t, schema, o, c.body)
 		if faulty := strings.Contains(c.want, "bad ") || strings.Contains(c.want, "error "); !strings.HasPrefix(got, c.want) || !faulty && got != c.want {
 			t.Errorf("%s %q:\n%s\nwant\n%s", c.options, c.body, got, c.want)

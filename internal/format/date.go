@@ -62,8 +62,7 @@ func (e *Encoder) isShortDate(text []byte) bool {
 }
 
 // AppendMoment appends m as a Date, Date32, DateTime or DateTime64. The outcome is Lossy for a time
-// that does not exist or that the type cannot hold; a date type ignores the time of day, and a
-// time type the fraction of a second past its scale.
+// that does not exist or that the type cannot hold whole; a date type ignores the time of day.
 func (e *Encoder) AppendMoment(dst []byte, m *Moment) ([]byte, Outcome) {
 	outcome := Exact
 	if !m.ValidDate() || m.Hour > 23 || m.Minute > 59 || m.Second > 59 {
@@ -109,8 +108,13 @@ func appendClamped(dst []byte, v, least, most int64, width int) ([]byte, Outcome
 
 // AppendUnix appends an instant as a DateTime or a DateTime64, as AppendMoment does.
 func (e *Encoder) AppendUnix(dst []byte, seconds int64, nanos int) ([]byte, Outcome) {
+	tick, outcome := uint32(powersOfTen[9-e.Scale]), Exact
+	if uint32(nanos)%tick != 0 {
+		outcome = Lossy
+	}
 	if e.Kind == chtype.DateTime {
-		return appendClamped(dst, seconds, 0, math.MaxUint32, 4)
+		dst, clamped := appendClamped(dst, seconds, 0, math.MaxUint32, 4)
+		return dst, max(outcome, clamped)
 	}
 	if e.Scale == 9 && (seconds > math.MaxInt64/1_000_000_000 || seconds == math.MaxInt64/1_000_000_000 && nanos > math.MaxInt64%1_000_000_000) {
 		return dst, TooLarge
@@ -118,8 +122,7 @@ func (e *Encoder) AppendUnix(dst []byte, seconds int64, nanos int) ([]byte, Outc
 	if seconds < firstDay*secondsPerDay || seconds >= (lastDay+1)*secondsPerDay {
 		return dst, Unsure // some versions clamp, others do not
 	}
-	fraction := int64(uint32(nanos) / uint32(powersOfTen[9-e.Scale]))
-	return appendFixed(dst, uint64(seconds*powersOfTen[e.Scale]+fraction), 8), Exact
+	return appendFixed(dst, uint64(seconds*powersOfTen[e.Scale]+int64(uint32(nanos)/tick)), 8), outcome
 }
 
 // Location returns the zone of a DateTime or a DateTime64, or nil if it is unknown here.

@@ -19,6 +19,13 @@ const (
 	Unsure           // only ClickHouse can say
 )
 
+func lossyIf(condition bool) Outcome {
+	if condition {
+		return Lossy
+	}
+	return Exact
+}
+
 func unsureIf(condition bool) Outcome {
 	if condition {
 		return Unsure
@@ -199,7 +206,7 @@ func (e *Encoder) refusal(outcome Outcome) exception {
 // scalar appends the value of a whole text to the open cell.
 func (d *decoder) scalar(e *Encoder, text []byte) error {
 	var outcome Outcome
-	if d.Out, outcome = e.append(d.Out, text, &d.options); outcome <= Lossy {
+	if d.Out, outcome = e.append(d.Out, text, &d.options); outcome == Exact {
 		return nil
 	}
 	return d.judge(e, text, outcome)
@@ -209,6 +216,7 @@ func (d *decoder) scalar(e *Encoder, text []byte) error {
 func (d *decoder) judge(e *Encoder, text []byte, outcome Outcome) error {
 	switch {
 	case outcome <= Lossy:
+		d.result.Lossy = d.result.Lossy || outcome == Lossy
 		return nil
 	case d.nearEnd():
 		return errShort

@@ -48,7 +48,7 @@ func (d *decoder) plainMembers(previous int, given *int) (last int, closed bool)
 
 // appendPlainJSON is a short cut past jsonValue for the values that nearly all input is made of:
 // strings without escapes, numbers, and arrays of those. It appends the value at in[pos] and returns
-// where it ends. It judges nothing: for any other value, or any fault, it returns notPlain. What
+// where it ends. It judges nothing: for any other value, or one that does not fit, it returns notPlain. What
 // makes it quick is that its state stays in registers, where the decoder's is in memory.
 func (e *Encoder) appendPlainJSON(dst, in []byte, pos int, o *options) ([]byte, int) {
 	if uint(pos) >= uint(len(in)) {
@@ -65,7 +65,11 @@ func (e *Encoder) appendPlainJSON(dst, in []byte, pos int, o *options) ([]byte, 
 		for end = pos; uint(end) < uint(len(in)) && isDigit(in[end]); end++ {
 			v = v*10 + uint64(in[end]-'0')
 		}
-		if end == pos || e.Width > 8 || end < len(in) && wordBytes[in[end]] {
+		size := 8 * uint(e.Width)
+		if e.Kind == chtype.Int {
+			size--
+		}
+		if end == pos || end-pos > 19 || size > 64 || v>>size != 0 || end < len(in) && wordBytes[in[end]] {
 			return dst, notPlain
 		}
 		dst = appendFixed(dst, v, e.Width)
@@ -89,7 +93,7 @@ func (e *Encoder) appendPlainJSON(dst, in []byte, pos int, o *options) ([]byte, 
 		}
 	default:
 	}
-	if outcome > Lossy {
+	if outcome != Exact {
 		return dst, notPlain
 	}
 	return dst, end

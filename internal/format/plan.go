@@ -27,6 +27,9 @@ type Result struct {
 	Rows int
 	// SkippedFields counts the unknown fields and header names that were passed over.
 	SkippedFields int
+	// Lossy is set if a text's value was wrapped, clamped or cut to fit its column, as ClickHouse
+	// would do. A column that has just been widened might have held it whole.
+	Lossy bool
 }
 
 // Plan transcodes bodies of one format and column list for one table.

@@ -54,6 +54,10 @@ func TestColumnsThatARowLeavesOut(t *testing.T) {
 		insert{format: "JSONEachRow", body: `{"id":1} {"id":2,"n":null} {"id":3,"n":0,"d":0,"raw":"x"}`},
 		insert{format: "JSONEachRow", columns: []string{"id", "raw"}, body: `{"id":1,"raw":"x"}`},
 		insert{format: "TSVWithNames", body: "d\tid\n\\N\t4\n"})
+	c.try("id UInt8, c UInt8 DEFAULT b + 1, a UInt8 DEFAULT 5, m UInt8 MATERIALIZED a * 2, b UInt8 DEFAULT m + id",
+		insert{format: "JSONEachRow", body: `{"id":1} {"a":1} {"b":1} {"c":1,"a":null}`},
+		insert{format: "CSV", columns: []string{"id"}, body: "1\n2"},
+		insert{format: "Values", columns: []string{"c", "id"}, body: "(DEFAULT, 1), (NULL, 2), (3, 3)"})
 	c.require(1, 1)
 }
 
@@ -106,6 +110,35 @@ func TestARefusalNamesItsPlace(t *testing.T) {
 	want := Error{Code: 38, Name: "CANNOT_PARSE_DATE", Row: 2, Column: "day", Type: "Date", Cause: `cannot parse as Date: "soon"`}
 	if got, ok := errors.AsType[*Error](err); !ok || *got != want || result.SkippedFields != 1 {
 		t.Errorf("got %#v, %+v", err, result)
+	}
+}
+
+func TestANarrowedValueIsReported(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct{ column, fits, narrowed string }{
+		{"UInt8", "255", "256"},
+		{"Int8", "127", "128"},
+		{"UInt64", "18446744073709551615", "18446744073709551616"},
+		{"Array(Int16)", "[-32768]", "[1,32768]"},
+		{"Decimal(5, 2)", "1.250", "1.251"},
+		{"Float32", "0.1", "1e39"},
+		{"Date", "'2149-06-06'", "'2149-06-07'"},
+		{"DateTime", "'2024-05-17T10:20:30.000Z'", "'2024-05-17T10:20:30.001Z'"},
+		{"Nullable(DateTime64(3))", "'2024-05-17 10:20:30.123'", "'2024-05-17 10:20:30.1234'"},
+	} {
+		for _, value := range []string{c.fits, c.narrowed} {
+			for format, body := range map[string]string{
+				"JSONEachRow": `{"v":` + strings.ReplaceAll(value, "'", `"`) + "}          ",
+				"CSV":         `"` + strings.Trim(value, "'") + `"`,
+				"TSV":         strings.Trim(value, "'"),
+				"Values":      "(" + value + ")",
+			} {
+				_, result, err := insert{format: format, body: body}.transcode(tableOf(t, "v "+c.column))
+				if err != nil || result.Lossy != (value == c.narrowed) {
+					t.Errorf("%s %s into %s: %+v, %v", format, body, c.column, result, err)
+				}
+			}
+		}
 	}
 }
 

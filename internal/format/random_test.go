@@ -42,7 +42,8 @@ func (d *dice) columnType(depth int) string {
 	case n == 4:
 		return "Tuple(p " + d.columnType(depth+1) + ", q " + d.columnType(depth+1) + ")"
 	case n == 5 && depth == 0:
-		return d.pick("Point", "Ring", "JSON", "JSON", "SimpleAggregateFunction(max, Int32)", "LowCardinality(String)", "LowCardinality(Nullable(String))")
+		return d.pick("Point", "Ring", "JSON", "JSON", "SimpleAggregateFunction(max, Int32)", "LowCardinality(String)", "LowCardinality(Nullable(String))",
+			"Polygon", "LowCardinality(FixedString(6))", "SimpleAggregateFunction(any, "+d.scalarType()+")", "SimpleAggregateFunction(any, Nullable(Int8))")
 	case n < 10:
 		return "Nullable(" + d.scalarType() + ")"
 	}

@@ -158,7 +158,6 @@ var prefixes = []struct {
 	prefix   string
 	families family
 }{
-	{"input_format_json_try_infer_", 0}, {"input_format_json_infer_", 0},
 	{"input_format_json_", familyJSON}, {"format_json_", 0},
 	{"input_format_csv_", familyCSV}, {"format_csv_", familyCSV},
 	{"input_format_tsv_", familyTSV}, {"format_tsv_", familyTSV},
@@ -169,7 +168,7 @@ var prefixes = []struct {
 	{"input_format_avro_", 0}, {"input_format_protobuf_", 0}, {"input_format_capn_", 0},
 	{"input_format_msgpack_", 0}, {"input_format_bson_", 0}, {"input_format_mysql_", 0},
 	{"input_format_hive_", 0}, {"input_format_custom_", 0}, {"input_format_geojson_", 0},
-	{"input_format_try_infer_", 0}, {"input_format_max_", 0}, {"input_format_parallel_parsing", 0},
+	{"input_format_max_", 0}, {"input_format_parallel_parsing", 0},
 	{"input_format_allow_seeks", 0}, {"input_format_connection_handling", 0},
 	{"input_format_", familyAll},
 	{"format_", 0}, {"type_json_", 0}, {"json_type_", 0}, {"max_dynamic_subcolumns_in_json_type_parsing", 0},
@@ -181,6 +180,9 @@ func findSetting(name string) (s setting, ok bool) {
 	}
 	for _, p := range prefixes {
 		if strings.HasPrefix(name, p.prefix) {
+			if strings.Contains(name, "infer") { // the table gives the types, so none is inferred
+				p.families = 0
+			}
 			return setting{families: p.families, apply: func(*options, string) bool { return false }}, true
 		}
 	}

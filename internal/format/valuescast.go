@@ -19,7 +19,7 @@ func (e *Encoder) castString(dst, text []byte, o *options) ([]byte, Outcome) {
 			return dst, Unsure
 		}
 		dst, outcome := e.AppendMoment(dst, &m)
-		return dst, max(outcome, unsureIf(outcome != Exact))
+		return dst, max(lossyIf(m.Hour+m.Minute+m.Second > 0), unsureIf(outcome != Exact))
 	}
 	out, outcome := e.append(dst, text, o)
 	switch e.Kind {
@@ -69,15 +69,19 @@ func (e *Encoder) castWord(dst, word []byte) ([]byte, Outcome) {
 	switch e.Kind {
 	case chtype.Int, chtype.UInt:
 		out, outcome := e.Append(dst, strconv.AppendInt(room[:0], int64(v), 10))
-		return out, unsureIf(outcome != Exact)
+		return out, max(lossyIf(v != math.Trunc(v)), unsureIf(outcome != Exact))
 	case chtype.String:
 		return appendString(dst, strconv.AppendFloat(room[:0], v, 'f', -1, 64)), unsureIf(math.Abs(v) < 1e-4)
 	case chtype.DateTime:
-		return e.castInteger(dst, int64(v))
+		out, outcome := e.castInteger(dst, int64(v))
+		return out, max(outcome, lossyIf(v != math.Trunc(v)))
 	case chtype.DateTime64:
 		// The server scales a Float64; be sure only where cutting and rounding that agree.
 		ticks := v * float64(powersOfTen[e.Scale])
-		return appendFixed(dst, uint64(int64(ticks)), 8), unsureIf(v < 0 || v > math.MaxUint32 || ticks > 1<<53 || math.Round(ticks) != math.Trunc(ticks))
+		if v < 0 || v > math.MaxUint32 || ticks > 1<<53 || math.Round(ticks) != math.Trunc(ticks) {
+			return dst, Unsure
+		}
+		return appendFixed(dst, uint64(ticks), 8), lossyIf(ticks != math.Trunc(ticks))
 	default:
 		return dst, Unsure
 	}
@@ -89,8 +93,8 @@ func (e *Encoder) castInteger(dst []byte, v int64) ([]byte, Outcome) {
 	var outcome Outcome
 	switch e.Kind {
 	case chtype.Int, chtype.UInt:
-		if e.Width <= 8 {
-			return appendFixed(dst, uint64(v), e.Width), Exact
+		if _, outcome = e.Append(dst, text); e.Width <= 8 {
+			return appendFixed(dst, uint64(v), e.Width), lossyIf(outcome != Exact)
 		}
 		dst, outcome = e.Append(dst, text)
 	case chtype.String, chtype.Bool:
@@ -149,13 +153,15 @@ func (d *decoder) timeCall(e *Encoder) Outcome {
 	seconds, nanos := ticks/powersOfTen[result.Scale], ticks%powersOfTen[result.Scale]*powersOfTen[9-result.Scale]
 	switch e.Kind {
 	case chtype.DateTime, chtype.DateTime64:
-		d.Out, outcome = e.AppendUnix(d.Out, seconds, int(nanos))
+		lost := nanos % powersOfTen[9-e.Scale]
+		d.Out, outcome = e.AppendUnix(d.Out, seconds, int(nanos-lost))
+		return max(lossyIf(lost > 0), unsureIf(outcome != Exact))
 	case chtype.Date, chtype.Date32:
 		d.Out, outcome = e.appendDay(d.Out, result.zone.day(time.Unix(seconds, 0)))
+		return max(Lossy, unsureIf(outcome != Exact))
 	default:
 		return Unsure
 	}
-	return unsureIf(outcome != Exact)
 }
 
 // plainString consumes a string in single quotes that has no escapes; otherwise it returns nil.
