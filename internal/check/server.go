@@ -49,10 +49,10 @@ func (c *checker) connection(ctx context.Context, endpoint *clickhouse.Endpoint)
 
 // records checks the system tables from which a lost reply is settled.
 func (c *checker) records(ctx context.Context, endpoint *clickhouse.Endpoint) {
-	const subject, cost = "grants", "where a table does not deduplicate, a lost reply can then double rows"
+	const subject, cost = "grants", "a lost reply that no deduplication window covers can then double rows"
 	before := len(c.findings)
-	for _, name := range []string{"processes", "query_log", "part_log"} {
-		switch err := ask(ctx, endpoint, "SELECT query_id FROM system."+name+" LIMIT 0"); {
+	for _, name := range []string{"processes", "parts", "query_log", "part_log"} {
+		switch err := ask(ctx, endpoint, "SELECT * FROM system."+name+" LIMIT 0"); {
 		case err == nil:
 		case clickhouse.Code(err) == clickhouse.AccessDenied:
 			c.add(Warn, subject, c.grant("SELECT", "system."+name), "system.%s is closed to the account; %s", name, cost)
@@ -64,6 +64,6 @@ func (c *checker) records(ctx context.Context, endpoint *clickhouse.Endpoint) {
 		}
 	}
 	if len(c.findings) == before {
-		c.add(OK, subject, "", "system.processes, query_log and part_log are readable")
+		c.add(OK, subject, "", "system.processes, parts, query_log and part_log are readable")
 	}
 }
