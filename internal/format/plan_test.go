@@ -61,6 +61,21 @@ func TestColumnsThatARowLeavesOut(t *testing.T) {
 	c.require(1, 1)
 }
 
+func TestACastInValuesBearsOnTheColumnsLaterRows(t *testing.T) {
+	t.Parallel()
+	c := newCourt(t, chtest.Shared(t))
+	for table, bodies := range map[string][]string{
+		"v UInt8 DEFAULT 7": {"(-1),(300),(NULL),(2.5),('3'),(true)", "(DEFAULT),(-1)", "(-1),(DEFAULT)"},
+		"v DateTime64(3)":   {"(1715941230123),(1715941230.5)", "(1715941230.5),(1715941230)", "(toDateTime(5)),(5),('2024-05-17')"},
+		"v Date32":          {"(NULL),('2024-05-17 10:20:30'),('2024-05-18')", "('2024-05-17 10:20:30'),(NULL)"},
+	} {
+		for _, body := range bodies {
+			c.try(table, insert{format: "Values", body: body})
+		}
+	}
+	c.require(0.7, 0)
+}
+
 func TestSettingsAreHonouredOrLeftToTheServer(t *testing.T) {
 	t.Parallel()
 	type values = map[string]string

@@ -79,11 +79,13 @@ func (d *decoder) valuesCell(cell int) error {
 	var err error
 	switch {
 	case d.takeKeyword("default"):
-		if d.Default(); d.zeroOmitted || e.blanks&lowestMember != 0 && d.cells[cell].Expression == "" {
+		if d.Default(); d.zeroOmitted || d.wasCast[cell] != 0 || e.blanks&lowestMember != 0 && d.cells[cell].Expression == "" {
 			return d.doubt("DEFAULT for a column of type "+e.Name+" before", d.ahead())
 		}
 	case e.Kind != chtype.Nullable && e.known && d.nullAsDefault && d.takeKeyword("null"):
-		d.Out = d.appendOmitted(d.Out[:written-1], cell)
+		if d.Out = d.appendOmitted(d.Out[:written-1], cell); d.wasCast[cell] != 0 && e.blanks&lowestDay != 0 {
+			return d.doubt("NULL after a cast to "+e.Name+" before", d.ahead())
+		}
 	case kind != otherLiteral && d.wasCast[cell]&kind != 0:
 		err = d.castLiteral(e)
 	default:
