@@ -66,10 +66,10 @@ func (c *call) insert(q *query) error {
 }
 
 // suggestsChange reports whether the outcome of a parse could be due to a column that was added or
-// changed a moment ago. A verbatim batch with no column list is about to be given ours.
+// changed a moment ago. A verbatim batch is stored beside the columns that we believe it to have.
 func suggestsChange(q *query, result format.Result, err error) bool {
 	if err == nil {
-		return result.SkippedFields > 0
+		return result.SkippedFields > 0 || result.Lossy
 	}
 	_, refused := errors.AsType[*format.Error](err)
 	return refused || errors.Is(err, format.ErrUnsure) && len(q.Columns) == 0
@@ -111,15 +111,16 @@ func (c *call) insertVerbatim(q *query, rt *route, wait time.Duration) error {
 	if err := c.keyBatch(q, rt); err != nil {
 		return err
 	}
-	// With that setting, the data has other columns than Pin would list.
+	// With that setting, the data has other columns than the shipper would take it to have.
+	var layout *segment.Layout
 	if rt.known != nil && !isOn(own.Settings["insert_allow_materialized_columns"]) {
-		rt.known.Pin(&own)
+		layout = rt.known.Verbatim
 	}
 	queue, err := c.store.Queue(rt.table)
 	if err != nil {
 		return err
 	}
-	receipt, err := c.append(queue, nil, wait)
+	receipt, err := c.append(queue, layout, wait)
 	if err != nil {
 		return err
 	}
@@ -202,14 +203,14 @@ func (c *call) wantedWait(param string) (time.Duration, error) {
 }
 
 // append stores the call's batch and counts it. A nil error means that it is on disk, whether or
-// not the wait for its delivery ran out. A verbatim batch has the nil layout.
+// not the wait for its delivery ran out.
 func (c *call) append(queue *wal.Queue, layout *segment.Layout, wait time.Duration) (wal.Receipt, error) {
 	c.closeBody()
 	ctx, until := c.r.Context(), wal.Durable
 	switch {
 	case wait > 0:
 		until = wal.Delivered
-	case layout == nil && c.cluster.Reachable():
+	case !layout.HasRows() && c.cluster.Reachable():
 		until, wait = wal.Verdict, c.st.Shipping.VerdictTimeout.Std()
 	}
 	if until != wal.Durable {
@@ -227,7 +228,7 @@ func (c *call) append(queue *wal.Queue, layout *segment.Layout, wait time.Durati
 		return receipt, err
 	case receipt.Duplicate:
 		c.metrics.Duplicate.Inc()
-	case layout == nil:
+	case !layout.HasRows():
 		c.metrics.Verbatim.Inc()
 	default:
 		c.metrics.Transcoded.Inc()

@@ -19,9 +19,6 @@ type Statement struct {
 	Columns  []string          `json:"columns,omitempty"`
 	Format   string            `json:"format"`
 	Settings map[string]string `json:"settings,omitempty"`
-	// Types are those that Columns had at the ack. They are set for formats that would be read as
-	// garbage under others.
-	Types []string `json:"types,omitempty"`
 	// Careful marks rows that the careful route set aside. They are never given to the server's
 	// parser, which would store them changed; Format and Settings are that route's options.
 	Careful bool `json:"careful,omitempty"`

@@ -53,20 +53,25 @@ type Layout struct {
 	Columns []chtype.Column `json:"columns"`
 	// Settings act at insert time, as insert_quorum does.
 	Settings map[string]string `json:"settings,omitempty"`
+	// Verbatim means that the batches are not rows. Columns then tell what an ALTER has changed since.
+	Verbatim bool `json:"verbatim,omitempty"`
 }
+
+// HasRows reports whether the batches are stored rows. Verbatim batches for a table that has
+// never been seen have the nil layout.
+func (l *Layout) HasRows() bool { return l != nil && !l.Verbatim }
 
 // NewLayout returns a Layout that keeps its arguments; the caller must not change them later.
 func NewLayout(columns []chtype.Column, settings map[string]string) *Layout {
 	return &Layout{Columns: columns, Settings: settings}
 }
 
-// Equal reports whether batches of the two layouts can share a segment. Verbatim batches have
-// the nil layout.
+// Equal reports whether batches of the two layouts can share a segment.
 func (l *Layout) Equal(other *Layout) bool {
 	if l == other || l == nil || other == nil {
 		return l == other
 	}
-	return slices.Equal(l.Columns, other.Columns) && maps.Equal(l.Settings, other.Settings)
+	return l.Verbatim == other.Verbatim && slices.Equal(l.Columns, other.Columns) && maps.Equal(l.Settings, other.Settings)
 }
 
 // Header opens a segment.
@@ -74,6 +79,5 @@ type Header struct {
 	Version int       `json:"version"`
 	Table   Table     `json:"table"`
 	Created time.Time `json:"created"`
-	// Layout is nil in a segment of verbatim batches.
-	Layout *Layout `json:"layout,omitempty"`
+	Layout  *Layout   `json:"layout,omitempty"`
 }

@@ -124,14 +124,89 @@ func TestAnAlterAfterALostReplyDoublesNothing(t *testing.T) {
 	r.expectSteadyTokens()
 }
 
-func TestAVerbatimBatchIsNotReinterpretedAfterAnAlter(t *testing.T) {
+func TestVerbatimBatchesFollowAnAlterToo(t *testing.T) {
 	r := newRig(t, "(id UInt64, n UInt64) ENGINE = MergeTree ORDER BY id", "")
-	r.control("/v1/tables/" + r.table + "/pause").MustOK(t)
-	r.proxy.Insert(r.table, "Values", "(1, 6 * 7)").MustOK(t)
-	r.proxy.Insert(r.table, "RowBinary", "\x02\x00\x00\x00\x00\x00\x00\x00\x2a\x00\x00\x00\x00\x00\x00\x00", "compile_expressions", "0").MustOK(t)
-	r.db.SQL("ALTER TABLE t MODIFY COLUMN n Float64, ADD COLUMN first UInt64 FIRST")
-	r.control("/v1/tables/" + r.table + "/resume").MustOK(t)
+	steps := []struct{ format, data, alter, want string }{
+		{"RowBinary", "\x01\x00\x00\x00\x00\x00\x00\x00\x2a\x00\x00\x00\x00\x00\x00\x00", "MODIFY COLUMN n Float64", "1\t42"},
+		{"Values", "(2, 6 * 7)", "ADD COLUMN first String FIRST", "\t2\t42"},
+		{"Values", "('gone', 3, 6 * 7)", "DROP COLUMN first", "3\t42"},
+		{"JSONColumns", `{"id":[4],"n":[42]}`, "RENAME COLUMN n TO m", "4\t42"},
+	}
+	for _, step := range steps {
+		r.proxy.Do(chtest.Request{Body: "TRUNCATE TABLE " + r.table}).MustOK(t)
+		r.control("/v1/tables/" + r.table + "/pause").MustOK(t)
+		if reply := r.proxy.Insert(r.table, step.format, step.data, "compile_expressions", "0"); reply.Header.Get("X-Chproxy-Path") != "verbatim" {
+			t.Fatal(reply)
+		}
+		r.db.SQL("ALTER TABLE t " + step.alter)
+		r.control("/v1/tables/" + r.table + "/resume").MustOK(t)
+		r.proxy.Flush()
+		if strings.HasPrefix(step.alter, "RENAME") {
+			r.replay(r.quarantine()[0], "rename", "n:m")
+			r.proxy.Flush()
+		}
+		r.expectQuery("SELECT * FROM t", step.want)
+	}
+	r.expectCounts(0, 0)
+}
+
+func TestOddTypesAndImpossibleCastsDoNotBlockABacklog(t *testing.T) {
+	r := newRig(t, "(id UInt64, n UInt8, u UUID, low LowCardinality(UInt16), long FixedString(300)) ENGINE = MergeTree ORDER BY id "+
+		"SETTINGS allow_suspicious_low_cardinality_types = 1, allow_suspicious_fixed_string_types = 1", "")
+	r.postIDs(1)
+	r.db.SQL("ALTER TABLE t MODIFY COLUMN n UInt16")
+	r.expectIDs("[1]")
+	r.postIDs(2, 3)
+	r.db.SQL("ALTER TABLE t DROP COLUMN u")
+	r.db.SQL("ALTER TABLE t ADD COLUMN u UInt64")
+	r.expectIDs("[1]")
+	if entries := r.quarantine(); len(entries) != 1 || entries[0].Rows != 2 {
+		t.Fatalf("got %+v", entries)
+	}
+}
+
+func TestAnOldServerThatDeniesInputStillGetsItsRows(t *testing.T) {
+	r := alterRig(t, "untyped", dedup)
+	r.link.OnRequest(func(s chtest.Seen) chtest.Fate {
+		if strings.Contains(s.Query, "input(") {
+			return chtest.Fate{Reply: chtest.Exception(403, 497, "CREATE TEMPORARY TABLE")}
+		}
+		return servers["untyped"](s)
+	})
+	r.postIDs(1)
+	r.expectIDs("[1]")
+}
+
+func TestAnAccountThatMayOnlyInsertShipsToEitherKindOfServer(t *testing.T) {
+	t.Parallel()
+	server := chtest.Private(t, "")
+	server.SQL("CREATE DATABASE grants")
+	for name, play := range servers {
+		server.SQL("CREATE OR REPLACE TABLE grants.allowed " + dedup)
+		link := chtest.NewLink(t, server.URL)
+		link.OnRequest(play)
+		proxy := chtest.NewProxy(t, chtest.ProxyOptions{
+			ClickHouse: link.URL, Config: onFlush,
+			Env: []string{"CHPROXY_WAL_CLICKHOUSE_USER=" + chtest.Inserter.User, "CHPROXY_WAL_CLICKHOUSE_PASSWORD=" + chtest.Inserter.Password},
+		})
+		proxy.Account = chtest.Inserter
+		proxy.Start()
+		proxy.Insert("grants.allowed", "CSV", "1,10").MustOK(t)
+		proxy.Flush()
+		link.Next(chtest.Fate{LoseReply: true})
+		proxy.Insert("grants.allowed", "CSV", "2,20").MustOK(t)
+		server.SQL("ALTER TABLE grants.allowed MODIFY COLUMN s UInt8")
+		proxy.Flush()
+		if got := server.SQL("SELECT count(), sum(s) FROM grants.allowed"); got != "2\t30" {
+			t.Fatalf("%s: got %s", name, got)
+		}
+	}
+}
+
+func TestAValueForAColumnWidenedAMomentAgoIsNotNarrowed(t *testing.T) {
+	r := newRig(t, "(id UInt8, price Decimal(9, 2), at DateTime('UTC')) ENGINE = MergeTree ORDER BY tuple()", "")
+	r.db.SQL("ALTER TABLE t MODIFY COLUMN id UInt64, MODIFY COLUMN price Decimal(18, 6), MODIFY COLUMN at DateTime64(3, 'UTC')")
+	r.post(`{"id":300,"price":1.234567,"at":"2024-03-01 12:00:00.250"}`)
 	r.proxy.Flush()
-	r.expectQuery("SELECT * FROM t", "0\t1\t42")
-	r.expectCounts(1, 0)
+	r.expectQuery("SELECT * FROM t", "300\t1.234567\t2024-03-01 12:00:00.250")
 }

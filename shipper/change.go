@@ -19,13 +19,14 @@ type change struct {
 	matters bool
 }
 
-func compare(old, current []chtype.Column, rename map[string]string) change {
+// compare takes the columns that the data has values for, and all of the table's, then and now.
+func compare(layout, old, current []chtype.Column, rename map[string]string) change {
 	now := map[string]chtype.Column{}
 	for _, column := range chtype.Layout(current) {
 		now[column.Name] = column
 	}
 	var c change
-	for _, column := range chtype.Layout(old) {
+	for _, column := range layout {
 		name, renamed := rename[column.Name]
 		if !renamed {
 			name = column.Name

@@ -98,6 +98,9 @@ func blamesData(e *clickhouse.Exception, l leg, awaited bool) bool {
 		return strings.Contains(e.Message, "Too many partitions")
 	case slices.Contains(ofTheData, e.Code):
 		return true
+	case e.Code == 48 && l.altered:
+		// There is no cast from the old type to the new.
+		return true
 	case !l.verbatim:
 		return false
 	case e.Code == 164:

@@ -94,12 +94,17 @@ func TestErrorsOfTheServerAreWaitedOutWhileOtherTablesShip(t *testing.T) {
 	if s := r.status(); len(s.Errors) != len(codes) || s.Verdict == report.Healthy {
 		t.Fatalf("got %+v", s)
 	}
-	r.db.SQL("DROP TABLE t SYNC")
-	r.awaitError("UNKNOWN_TABLE")
 	fault.Store(nil)
-	r.db.SQL("CREATE TABLE t " + dedup)
 	r.awaitRows(1)
 	r.expectIDs("[1]")
+
+	r.postIDs(2)
+	r.db.SQL("DROP TABLE t SYNC")
+	r.ship()
+	r.awaitError("UNKNOWN_TABLE")
+	r.db.SQL("CREATE TABLE t " + dedup)
+	r.awaitRows(1)
+	r.expectIDs("[2]")
 	r.expectCounts(0, 0)
 }
 

@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"time"
 
+	"github.com/chproxy-wal/chproxy-wal/internal/catalog"
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
 	"github.com/chproxy-wal/chproxy-wal/segment"
 	"github.com/chproxy-wal/chproxy-wal/wal"
@@ -38,6 +40,9 @@ type doubt struct {
 func (w *worker) tokenSettles(ctx context.Context, l leg, flight wal.Flight) bool {
 	d := w.trip.doubt
 	same := l.unfit == nil && l.piece.To == flight.To && l.digest == flight.Digest
+	if flight.Window == localWindow && flight.Endpoint != l.endpoint.ID() {
+		return false
+	}
 	if !same || d.short || d.needsRecords || flight.Window == "" || flight.Window != windowOf(l.table) {
 		return false
 	}
@@ -58,7 +63,7 @@ func (w *worker) settle(ctx context.Context, l leg, flight wal.Flight) (unsent b
 	if l.piece.To != flight.To {
 		rows = 0
 	}
-	r, err := readRecords(ctx, l.endpoint, l.table.Name, queryID(piece), flight)
+	r, err := readRecords(ctx, l.endpoint, l.table.Name, l.queryID(piece), flight)
 	if err != nil {
 		if d.failedLooks++; d.failedLooks < maxFailedLooks || ctx.Err() != nil || l.endpoint.Ping(ctx) != nil {
 			return false, fmt.Errorf("asking whether an insert landed: %w", err)
@@ -74,11 +79,11 @@ func (w *worker) settle(ctx context.Context, l leg, flight wal.Flight) (unsent b
 
 	switch {
 	case r.Finished && r.Written >= rows, whole && len(l.table.Sinks) == 1:
-		w.log.Info().Str("query_id", queryID(piece)).Msg("the server's records show that an insert in doubt has landed")
+		w.log.Info().Str("query_id", l.queryID(piece)).Msg("the server's records show that an insert in doubt has landed")
 		return false, w.confirm(l, piece, r.Written, 0)
 	case r.Finished:
 		return false, w.spend(l, piece, r.Written)
-	case r.Unstarted || r.Failed && r.partsKnown && r.parts == 0 && r.viewParts == 0 && source.MergeTree():
+	case r.Unstarted || r.failedCleanly() && storesParts(l.table):
 		return true, l.cargo.Return()
 	}
 
@@ -94,14 +99,19 @@ func (w *worker) settle(ctx context.Context, l leg, flight wal.Flight) (unsent b
 	}
 
 	switch {
+	case whole && source.Window == 0 && !l.cargo.Replayed:
+		// Sending it again would feed the views, but double the table's own rows. They are kept
+		// for an operator, who can export them for the views.
+		l.piece = piece
+		return false, w.reject(l, *unfit(clickhouse.UnknownStatus, "UNKNOWN_STATUS_OF_INSERT",
+			"the table has these rows, but their insert did not finish, so its views may lack them"))
 	case whole && source.Window == 0:
-		// Sending it again would feed the views, but double the table's own rows.
-		w.log.Error().Str("query_id", queryID(piece)).Msg("an insert landed in the table but did not finish, so its views may lack the rows")
+		w.log.Error().Str("query_id", l.queryID(piece)).Msg("an insert landed in the table but did not finish, so its views may lack the rows")
 		return false, w.confirm(l, piece, 0, 0)
 	case d.short && !r.readable:
 		return false, w.spend(l, piece, 0)
 	}
-	w.possibleDuplicate(piece, "neither its token nor the server's records can tell whether it landed")
+	w.possibleDuplicate(l, piece, "neither its token nor the server's records can tell whether it landed")
 	return true, l.cargo.Return()
 }
 
@@ -115,7 +125,7 @@ func (w *worker) spend(l leg, piece segment.Piece, written int64) error {
 	}
 	landed, left := piece.From, written
 	// Views add to the count, and verbatim batches have none of their own.
-	if len(l.table.Sinks) == 1 && l.cargo.Header.Layout != nil {
+	if len(l.table.Sinks) == 1 && l.cargo.Header.Layout.HasRows() {
 		err := piece.Each(func(number int, batch segment.Meta, _ io.Reader) error {
 			if int64(batch.Rows) > left {
 				return errEndOfRun
@@ -128,12 +138,27 @@ func (w *worker) spend(l leg, piece segment.Piece, written int64) error {
 		}
 	}
 	if left > 0 || written == 0 {
-		w.possibleDuplicate(piece, "the server stored a part of it")
+		w.possibleDuplicate(l, piece, "the server stored a part of it")
 	}
 	return w.settled(l.cargo.Spend(landed))
 }
 
-func (w *worker) possibleDuplicate(piece segment.Piece, why string) {
+func (w *worker) possibleDuplicate(l leg, piece segment.Piece, why string) {
 	w.trouble.duplicate()
-	w.log.Warn().Str("query_id", queryID(piece)).Msg("possible duplicate: an insert is sent again, though " + why)
+	w.log.Warn().Str("query_id", l.queryID(piece)).Msg("possible duplicate: an insert is sent again, though " + why)
+}
+
+// wroteNothing reports whether the server's records show that the attempt which has just failed
+// in a view left no part anywhere, as when the table itself has the engine Null.
+func (w *worker) wroteNothing(ctx context.Context, l leg) bool {
+	if !storesParts(l.table) {
+		return false
+	}
+	r, err := readRecords(ctx, l.endpoint, l.table.Name, l.queryID(l.piece), *l.cargo.Progress().Flight)
+	return err == nil && r.failedCleanly()
+}
+
+// storesParts reports whether the part log would show all that an insert into the table stores.
+func storesParts(table *catalog.Table) bool {
+	return !slices.ContainsFunc(table.Sinks, func(s catalog.Sink) bool { return !s.MergeTree() && !s.PassesOn() })
 }

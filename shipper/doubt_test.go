@@ -197,3 +197,14 @@ func TestAPieceInDoubtMovesToAReplica(t *testing.T) {
 		t.Fatalf("the replica got %d inserts", len(moved))
 	}
 }
+
+func TestAnEndpointThatAnswersButCannotWriteIsPassedOver(t *testing.T) {
+	r := newRig(t, dedup, "")
+	r.link.OnInsert(func(chtest.Seen) chtest.Fate {
+		return chtest.Fate{Reply: chtest.Exception(500, 242, "TABLE_IS_READ_ONLY")}
+	})
+	r.proxy.ClickHouse += "," + chtest.NewLink(t, r.db.URL).URL
+	r.proxy.Restart()
+	r.postIDs(1)
+	r.expectIDs("[1]")
+}

@@ -54,7 +54,7 @@ func (w *worker) record(l leg, piece segment.Piece, outcome string, took time.Du
 	shipment := report.Shipment{
 		Table: w.queue.Table().String(), Segment: piece.ID.String(), FirstBatch: piece.From, Batches: piece.To - piece.From,
 		Time: now, Seconds: took.Seconds(), Rows: cmp.Or(l.rows, l.totals.Rows), Bytes: l.totals.Stored, Attempts: w.trip.attempts,
-		SealedBy: l.cargo.Progress().SealedBy, QueryID: queryID(piece), Endpoint: l.endpoint.String(), Outcome: outcome,
+		SealedBy: l.cargo.Progress().SealedBy, QueryID: l.queryID(piece), Endpoint: l.endpoint.String(), Outcome: outcome,
 	}
 	if !w.lastShipped.IsZero() {
 		shipment.GapSeconds = now.Sub(w.lastShipped).Seconds()

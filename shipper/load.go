@@ -44,11 +44,13 @@ func (w *worker) prepare(cargo *wal.Cargo, table *catalog.Table, piece segment.P
 	l := &load{piece: piece}
 	var variant []byte
 	var err error
-	if layout := cargo.Header.Layout; layout != nil {
+	if layout := cargo.Header.Layout; layout.HasRows() {
 		l.settings = layout.Settings
 		variant, err = w.prepareRows(l, table, storedRows{layout.Columns, piece.WriteData, piece.WriteFrames}, cargo.Rename)
+	} else if layout != nil {
+		err = prepareVerbatim(l, table, cargo)
 	} else {
-		variant, err = w.prepareVerbatim(l, table, cargo.Rename)
+		variant, err = w.prepareUnchecked(l, table)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("reading segment %s: %w", piece.ID, err)
@@ -56,7 +58,7 @@ func (w *worker) prepare(cargo *wal.Cargo, table *catalog.Table, piece segment.P
 	if l.totals, err = l.piece.Totals(); err != nil {
 		return nil, err
 	}
-	if cargo.Header.Layout != nil {
+	if cargo.Header.Layout.HasRows() {
 		l.rows = l.totals.Rows
 	}
 	if round := cargo.Progress().Round; round > 0 {

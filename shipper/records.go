@@ -31,6 +31,10 @@ type records struct {
 	parts, partRows, viewParts int64
 }
 
+func (r records) failedCleanly() bool {
+	return r.Failed && r.partsKnown && r.parts == 0 && r.viewParts == 0
+}
+
 // serverTime is a time of ours on the server's clock, early enough to cover rounding and delay.
 func serverTime(t time.Time) string {
 	return fmt.Sprintf("(now() - %d)", max(0, int64(time.Since(t).Seconds()))+2)

@@ -114,3 +114,28 @@ func TestAnOperatorCanSetAsideTheRowsOfATableThatIsGone(t *testing.T) {
 	r.replay(r.quarantine()[0])
 	r.expectIDs("[1,2]")
 }
+
+func TestAKeyThatThrowsInOnePartitionDoublesNoOther(t *testing.T) {
+	r := newRig(t, columns+" ENGINE = MergeTree PARTITION BY id ORDER BY toIPv4(s) "+chtest.Dedup, "")
+	for id, address := range []string{"10.0.0.0", "10.0.0.1", "10.0.0.2", "none", "10.0.0.4"} {
+		r.post(fmt.Sprintf(`{"id":%d,"s":%q}`, id, address))
+	}
+	r.expectIDs("[0,1,2,4]")
+	r.expectCounts(1, 0)
+}
+
+func TestAViewThatThrowsBeforeAnythingLandsIsSplit(t *testing.T) {
+	r := newRig(t, columns+" ENGINE = Null", "", "CREATE MATERIALIZED VIEW v ENGINE = MergeTree ORDER BY id AS SELECT id + throwIf(id = 7) AS id FROM t")
+	r.postIDs(6, 7, 8, 9)
+	r.proxy.Flush()
+	r.expectQuery("SELECT arraySort(groupArray(id)) FROM v", "[6,8,9]")
+	r.expectCounts(1, 0)
+}
+
+func TestRowsThatOnlyTheViewsLackAreKept(t *testing.T) {
+	r := newRig(t, plain, "", "CREATE MATERIALIZED VIEW v ENGINE = MergeTree ORDER BY id AS SELECT id + throwIf(id = 7) AS id FROM t")
+	r.link.Next(chtest.Fate{LoseReply: true})
+	r.postIDs(6, 7)
+	r.expectIDs("[6,7]")
+	r.expectCounts(2, 0)
+}

@@ -2,6 +2,7 @@ package shipper
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"maps"
 	"net/url"
@@ -39,6 +40,17 @@ var pinnedWherePresent = map[string]string{
 	"deduplicate_insert_select":      "enable_when_possible",
 	"use_strict_insert_block_limits": "0",
 	"input_format_max_block_wait_ms": "0",
+	// No partition is committed before all are written. Otherwise a key or an index that throws
+	// in a later one would leave the earlier ones stored, and splitting would double them.
+	"max_insert_delayed_streams_for_parallel_write": "1000000",
+}
+
+// pinnedForInput lets input() have any structure that the table has had.
+var pinnedForInput = map[string]string{
+	"flatten_nested":                         "0",
+	"allow_suspicious_low_cardinality_types": "1",
+	"allow_suspicious_fixed_string_types":    "1",
+	"allow_suspicious_variant_types":         "1",
 }
 
 // pinnedForRows make the server read stored rows as we wrote them, and refuse what it cannot place.
@@ -58,7 +70,12 @@ var pinnedForRowsWherePresent = map[string]string{
 
 // queryID is the same for every attempt at a piece: the server then refuses to run two at once,
 // and its records can be found after a crash.
-func queryID(piece segment.Piece) string { return "chproxy-wal-" + piece.Name() }
+func (l leg) queryID(piece segment.Piece) string {
+	if round := l.cargo.Progress().Round; round > 0 {
+		return fmt.Sprintf("chproxy-wal-%s-r%d", piece.Name(), round)
+	}
+	return "chproxy-wal-" + piece.Name()
+}
 
 // stamp goes into the query log, and tells a flight's attempts from earlier ones at the same piece.
 func stamp(flight wal.Flight) string { return strconv.FormatInt(flight.Since.UnixMilli(), 10) + "." }
@@ -92,8 +109,7 @@ func (w *worker) paramsOf(l leg) url.Values {
 		set(pinnedForRowsWherePresent, true)
 	}
 	if l.viaInput {
-		// input() must keep a Nested column in one piece, as the rows have it.
-		params.Set("flatten_nested", "0")
+		set(pinnedForInput, false)
 	}
 	return params
 }
@@ -101,7 +117,7 @@ func (w *worker) paramsOf(l leg) url.Values {
 func (w *worker) insertOf(l leg, flight wal.Flight, repeat bool) clickhouse.Insert {
 	params := w.paramsOf(l)
 	params.Set("insert_deduplication_token", l.piece.Token(l.digest))
-	params.Set("query_id", queryID(l.piece))
+	params.Set("query_id", l.queryID(l.piece))
 	params.Set("log_comment", stamp(flight))
 	if repeat {
 		params.Set("log_comment", stamp(flight)+"again")

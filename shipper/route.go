@@ -54,50 +54,45 @@ func (w *worker) anyEndpoint(ctx context.Context) (*clickhouse.Endpoint, error) 
 // route chooses where the next piece goes, and returns the table as that endpoint described it at
 // the given time or later.
 func (w *worker) route(ctx context.Context, flight *wal.Flight, since time.Time) (*clickhouse.Endpoint, *catalog.Table, error) {
+	// A server may answer pings and yet be unable to write, so the others get their turn.
 	endpoints := w.cluster.Endpoints()
-	home := -1
-	if flight != nil {
-		// An endpoint that is no longer configured is taken to have moved to the new address.
-		home = slices.IndexFunc(endpoints, func(e *clickhouse.Endpoint) bool { return e.ID() == flight.Endpoint })
-	}
-	if home >= 0 {
-		endpoint := endpoints[home]
-		down := endpoint.Err()
-		if down == nil {
-			down = endpoint.Ping(ctx)
-		}
-		if down != nil {
-			return w.replicaFor(ctx, flight, since, down)
-		}
-		table, err := w.catalog.Since(ctx, endpoint, w.queue.Table(), since)
-		return endpoint, table, err
-	}
-	endpoint := w.cluster.Pick()
-	if endpoint == nil {
-		var err error
-		if endpoint, err = w.anyEndpoint(ctx); err != nil {
-			return nil, nil, err
-		}
-	}
-	table, err := w.catalog.Since(ctx, endpoint, w.queue.Table(), since)
-	return endpoint, table, err
-}
+	next := slices.Index(endpoints, w.trip.refusing) + 1
+	endpoints = slices.Concat(endpoints[next:], endpoints[:next])
 
-// replicaFor finds a server that shares its tokens with the one that a piece in doubt went to.
-func (w *worker) replicaFor(ctx context.Context, flight *wal.Flight, since time.Time, down error) (*clickhouse.Endpoint, *catalog.Table, error) {
-	for _, endpoint := range w.cluster.Endpoints() {
-		if !strings.HasPrefix(flight.Window, replicatedWindow) || endpoint.Err() != nil {
+	// An endpoint that is no longer configured is taken to have moved to a new address.
+	home := slices.IndexFunc(endpoints, func(e *clickhouse.Endpoint) bool { return flight != nil && e.ID() == flight.Endpoint })
+	if home >= 0 {
+		down := endpoints[home].Err()
+		if down == nil {
+			down = endpoints[home].Ping(ctx)
+		}
+		switch {
+		case !strings.HasPrefix(flight.Window, replicatedWindow) && down != nil:
+			return nil, nil, pinnedTo(down)
+		case !strings.HasPrefix(flight.Window, replicatedWindow) || down == nil && w.trip.refusing == nil:
+			endpoints = endpoints[home : home+1]
+		}
+	}
+
+	var problems []error
+	for _, endpoint := range endpoints {
+		if err := endpoint.Err(); err != nil {
+			problems = append(problems, err)
 			continue
 		}
 		table, err := w.catalog.Since(ctx, endpoint, w.queue.Table(), since)
-		if err != nil {
-			return nil, nil, err
-		}
-		if windowOf(table) == flight.Window {
-			return endpoint, table, nil
+		if err != nil || home < 0 || endpoint.ID() == flight.Endpoint || windowOf(table) == flight.Window {
+			return endpoint, table, err
 		}
 	}
-	return nil, nil, outage{fmt.Errorf("an insert may have landed on a server that is down, and no replica of the table is up: %w", down)}
+	if home >= 0 {
+		return nil, nil, pinnedTo(errors.Join(problems...))
+	}
+	return nil, nil, outage{errors.Join(problems...)}
+}
+
+func pinnedTo(down error) error {
+	return outage{fmt.Errorf("an insert may have landed on a server that is down, and no replica of the table is up: %w", down)}
 }
 
 // enableDeduplication gives a window to each table without one, if the operator has opted in. It

@@ -31,7 +31,7 @@ type storedRows struct {
 // which reads them by the old structure whatever the table is by then, and casts as an ALTER does.
 func (w *worker) prepareRows(l *load, table *catalog.Table, rows storedRows, rename map[string]string) (variant []byte, err error) {
 	layout := chtype.Layout(rows.columns)
-	change := compare(rows.columns, table.Columns, rename)
+	change := compare(layout, rows.columns, table.Columns, rename)
 	l.altered, l.frames = change.matters, rows.frames
 	l.typed = table.Server.Reads(typedFormat) && !w.untyped
 	l.viaInput = l.altered || !l.typed && !w.direct
@@ -40,7 +40,7 @@ func (w *worker) prepareRows(l *load, table *catalog.Table, rows storedRows, ren
 	source := ""
 	if l.viaInput {
 		var cells []cellUse
-		if slices.ContainsFunc(change.targets, func(t string) bool { return t == "" }) || slices.ContainsFunc(layout, hasExpression) {
+		if slices.Contains(change.targets, "") || slices.ContainsFunc(layout, hasExpression) {
 			if cells, err = survey(layout, rows.data); err != nil {
 				return nil, err
 			}
@@ -57,17 +57,24 @@ func (w *worker) prepareRows(l *load, table *catalog.Table, rows storedRows, ren
 			l.frames = compressed(withFlags(layout, flagged, rows.data))
 			variant = fmt.Appendf(nil, "flags %v", flagged)
 		}
-		source, layout = fromInput(rows.columns, change.targets, flagged)
+		source, layout = fromInput(layout, rows.columns, change.targets, flagged)
 	}
 
-	targets := slices.DeleteFunc(slices.Clone(change.targets), func(name string) bool { return name == "" })
 	formatName := untypedFormat
 	if l.typed {
 		formatName, l.header = typedFormat, typedHeader(layout)
 	}
-	l.statement = fmt.Sprintf("INSERT INTO %s (%s)%s FORMAT %s",
-		clickhouse.QuoteTable(table.Name.Database, table.Name.Name), clickhouse.QuoteNames(targets), source, formatName)
+	l.statement = statement(table, change.targets, source, formatName)
 	return variant, nil
+}
+
+// statement writes an INSERT into those of the columns that are not "".
+func statement(table *catalog.Table, columns []string, source, formatName string) string {
+	list := ""
+	if columns = slices.DeleteFunc(slices.Clone(columns), func(name string) bool { return name == "" }); len(columns) > 0 {
+		list = " (" + clickhouse.QuoteNames(columns) + ")"
+	}
+	return fmt.Sprintf("INSERT INTO %s%s%s FORMAT %s", clickhouse.QuoteTable(table.Name.Database, table.Name.Name), list, source, formatName)
 }
 
 func hasExpression(column chtype.Column) bool { return column.Expression != "" }
@@ -88,8 +95,7 @@ func typedHeader(layout []chtype.Column) []byte {
 //
 // input() gives a marked cell its type's zero and ignores DEFAULT expressions. So each column
 // that needs its expression has a flag at the row's end, and the SELECT computes the old one.
-func fromInput(columns []chtype.Column, targets []string, flagged []int) (string, []chtype.Column) {
-	layout := chtype.Layout(columns)
+func fromInput(layout, columns []chtype.Column, targets []string, flagged []int) (string, []chtype.Column) {
 	read := slices.Clone(layout)
 	var computed, inner, outer, structure []string
 	evaluate := func(c chtype.Column) string {

@@ -38,6 +38,8 @@ type trip struct {
 	// schemaSince is how recent the table's description must be.
 	schemaSince time.Time
 	doubt       doubt
+	// refusing is the endpoint that last answered with an error to wait out. The next one is tried first.
+	refusing *clickhouse.Endpoint
 }
 
 func (t *trip) begin(cargo *wal.Cargo) {
@@ -56,14 +58,18 @@ type leg struct {
 
 // step takes the front of the cargo one move further. A nil error means progress of some kind: a
 // piece has left, or the next step will try something else.
-func (w *worker) step(ctx context.Context, cargo *wal.Cargo) error {
+func (w *worker) step(ctx context.Context, cargo *wal.Cargo) (err error) {
 	progress := cargo.Progress()
 	if totals, err := cargo.Piece(progress.From, progress.End).Totals(); err == nil && totals.Batches == 0 {
 		// All that was left was damaged, and is in quarantine.
 		return w.settled(cargo.Confirm(progress.End, 0))
 	}
 	l := leg{cargo: cargo}
-	var err error
+	defer func() {
+		if clickhouse.Code(err) != 0 {
+			w.trip.refusing = l.endpoint
+		}
+	}()
 	if l.endpoint, l.table, err = w.route(ctx, progress.Flight, w.schemaSince(cargo)); err != nil {
 		return err
 	}
@@ -94,6 +100,8 @@ func (w *worker) step(ctx context.Context, cargo *wal.Cargo) error {
 		return w.settled(cargo.Confirm(l.piece.To, 0))
 	case l.unfit != nil:
 		return w.reject(l, *l.unfit)
+	case progress.SealedBy == wal.SealedByResend && w.trip.attempts == 0 && (l.altered || windowOf(l.table) == ""):
+		w.possibleDuplicate(l, l.piece, "the table may not know its token")
 	}
 	return w.send(ctx, l, nil)
 }
@@ -102,7 +110,7 @@ func (w *worker) step(ctx context.Context, cargo *wal.Cargo) error {
 func (w *worker) schemaSince(cargo *wal.Cargo) time.Time {
 	now := time.Now()
 	late := cargo.Age() > w.config.Shipping.Interval.Std()+backlogAge
-	if w.trip.schemaSince.IsZero() && (late || cargo.Header.Layout == nil || cargo.Replayed) {
+	if w.trip.schemaSince.IsZero() && (late || !cargo.Header.Layout.HasRows() || cargo.Replayed) {
 		w.trip.schemaSince = now
 	}
 	if trusted := now.Add(-schemaTrust); trusted.After(w.trip.schemaSince) {
@@ -151,7 +159,7 @@ func (w *worker) afterFailure(ctx context.Context, l leg, inDoubt bool, err erro
 	if verdict == unknown {
 		return err
 	}
-	if verdict == rejectedLate {
+	if verdict == rejectedLate && (inDoubt || !w.wroteNothing(ctx, l)) {
 		w.trouble.count(err)
 		return w.reject(l, rejectionOf(exception))
 	}

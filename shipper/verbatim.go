@@ -1,161 +1,84 @@
 package shipper
 
 import (
-	"crypto/sha256"
 	"errors"
-	"fmt"
 	"io"
-	"reflect"
+	"regexp"
 	"slices"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/careful"
 	"github.com/chproxy-wal/chproxy-wal/internal/catalog"
+	"github.com/chproxy-wal/chproxy-wal/internal/chtype"
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
-	"github.com/chproxy-wal/chproxy-wal/internal/format"
 	"github.com/chproxy-wal/chproxy-wal/segment"
+	"github.com/chproxy-wal/chproxy-wal/wal"
 )
 
-// These keep a run of transcoded batches near the size of a segment of rows.
-const (
-	maxRunRows = 1_000_000
-	maxRunData = 128 << 20
+var (
+	// positional formats have no names in their data, so an added column would shift their values.
+	positional = regexp.MustCompile(`(?i)^(Values|CSV|(TSV|TabSeparated)(Raw)?|Raw|CustomSeparated|JSONCompact(Strings|Columns)?(EachRow)?|MsgPack|RowBinary(WithDefaults)?)$`)
+	// untyped formats would be read as garbage under other types.
+	untyped = regexp.MustCompile(`(?i)^RowBinary(WithNames|WithDefaults)?$`)
 )
 
-var errEndOfRun = errors.New("end of run")
-
-// prepareVerbatim takes the longest run of batches that we can transcode now, which is what a cold
-// start in an outage leaves. Failing that it takes the first batch, for the server to parse.
-//
-// The run is transcoded once to find its end and its digest, and again as it is sent, so that it
-// needs neither memory nor free disk.
-func (w *worker) prepareVerbatim(l *load, table *catalog.Table, rename map[string]string) (variant []byte, err error) {
-	t := &transcoder{table: table, limits: w.limits, rename: rename}
-	run := l.piece.Piece(l.piece.From, l.piece.From)
-	var first *segment.Statement
-	var refusal error
-	var size int
-	digest := sha256.New()
-	err = l.piece.Each(func(number int, batch segment.Meta, data io.Reader) error {
-		if first == nil {
-			first, l.piece.To = t.renamed(batch.Statement), number+1
-		}
-		digest.Reset()
-		_, _ = digest.Write(variant)
-		var rows int
-		if rows, refusal = t.transcode(digest, batch, data); refusal != nil {
-			return errEndOfRun
-		}
-		variant, run.To = digest.Sum(variant[:0]), number+1
-		l.rows += int64(rows)
-		if size += batch.Size; l.rows >= maxRunRows || size >= maxRunData {
-			return errEndOfRun
-		}
-		return nil
-	})
-	switch {
-	case err != nil && !errors.Is(err, errEndOfRun):
-		return nil, err
-	case first == nil:
-		return nil, nil
-	case run.To == run.From:
-		prepareAsItCame(l, table, first, refusal)
-		return nil, nil
-	}
-
-	l.piece = run
-	data := func(dst io.Writer) error {
-		return run.Each(func(_ int, batch segment.Meta, data io.Reader) error {
-			_, err := t.transcode(dst, batch, data)
-			return err
-		})
-	}
-	flags, err := w.prepareRows(l, table, storedRows{table.Columns, data, compressed(data)}, nil)
-	return append(variant, flags...), err
-}
-
-func prepareAsItCame(l *load, table *catalog.Table, s *segment.Statement, refusal error) {
+// asItCame has the server parse a batch under its caller's own statement.
+func asItCame(l *load, table *catalog.Table, s *segment.Statement) {
 	l.verbatim, l.settings, l.frames = true, s.Settings, l.piece.WriteFrames
-	columns := ""
-	if len(s.Columns) > 0 {
-		columns = " (" + clickhouse.QuoteNames(s.Columns) + ")"
-	}
-	l.statement = fmt.Sprintf("INSERT INTO %s%s FORMAT %s",
-		clickhouse.QuoteTable(table.Name.Database, table.Name.Name), columns, clickhouse.QuoteName(s.Format))
-	if s.Careful || errors.Is(refusal, errRetyped) {
-		l.unfit = unfit(clickhouse.IncorrectData, "INCORRECT_DATA", refusal.Error())
-	}
+	l.statement = statement(table, s.Columns, "", clickhouse.QuoteName(s.Format))
 }
 
-var errRetyped = errors.New("the table's types have changed since this batch of untyped binary data was accepted")
-
-// transcoder turns verbatim batches into stored rows. Neighbours mostly share a statement, so it
-// keeps the last plan.
-type transcoder struct {
-	table     *catalog.Table
-	limits    format.Limits
-	rename    map[string]string
-	statement *segment.Statement
-	plan      *format.Plan
-}
-
-func (t *transcoder) renamed(s *segment.Statement) *segment.Statement {
-	copied := *s
-	copied.Columns = slices.Clone(s.Columns)
-	for i, name := range s.Columns {
-		if target := t.rename[name]; target != "" {
-			copied.Columns[i] = target
-		}
-	}
-	return &copied
-}
-
-func (t *transcoder) transcode(dst io.Writer, batch segment.Meta, data io.Reader) (rows int, err error) {
-	s := t.renamed(batch.Statement)
-	if s.Careful {
-		return t.transcodeCarefully(dst, batch, data)
-	}
-	if !reflect.DeepEqual(s, t.statement) {
-		if types := t.table.Types(s.Columns); s.Types != nil && !slices.Equal(s.Types, types) {
-			return 0, fmt.Errorf("%w, from %q to %q", errRetyped, s.Types, types)
-		}
-		for name := range s.Settings {
-			if !format.IsParseSetting(name) {
-				return 0, format.ErrUnsure
-			}
-		}
-		plan, err := format.NewPlan(t.table.Schema, s.Format, s.Columns, s.Settings, t.limits)
-		if err != nil {
-			return 0, err
-		}
-		t.statement, t.plan = s, plan
-	}
-	result, err := t.plan.Transcode(dst, data, batch.Accepted)
-	return result.Rows, err
-}
-
-// transcodeCarefully gives rows that the careful route set aside another try, under the table as
-// it is now. One bad row sends them all back, with its cause.
-func (t *transcoder) transcodeCarefully(dst io.Writer, batch segment.Meta, data io.Reader) (rows int, err error) {
-	s := batch.Statement
-	reader, err := careful.NewReader(t.table.Schema, careful.Options{
-		Format: s.Format, SkipUnknown: s.Settings["skip_unknown"] == "1", DateOrder: s.Settings["date_order"],
-		DecimalMark: s.Settings["decimal_mark"], StopAtBad: true, Limits: t.limits,
+// prepareVerbatim takes one batch that we left for the server to parse, and sees to it that an
+// ALTER since its ack neither shifts, reinterprets nor silently drops its values.
+func prepareVerbatim(l *load, table *catalog.Table, cargo *wal.Cargo) error {
+	var s *segment.Statement
+	err := l.piece.Each(func(number int, batch segment.Meta, _ io.Reader) error {
+		s, l.piece.To = batch.Statement, number+1
+		return errEndOfRun
 	})
-	if err != nil {
-		return 0, err
+	if !errors.Is(err, errEndOfRun) {
+		return err
 	}
-	// The route held these rows in memory too, within its limits.
-	text, err := io.ReadAll(data)
-	for chunk := (careful.Chunk{Used: 1}); err == nil && chunk.Used > 0; text = text[chunk.Used:] {
-		if chunk, err = reader.Decode(chunk.Data[:0], text, true, batch.Accepted); err != nil {
-			break
-		}
-		if len(chunk.Bad) > 0 {
-			bad := chunk.Bad[0]
-			return 0, fmt.Errorf("line %d of the export, column %q, value %q: %s", bad.Line, bad.Column, bad.Value, bad.Cause)
-		}
-		rows += chunk.Rows
-		_, err = dst.Write(chunk.Data)
+	asItCame(l, table, s)
+	old := cargo.Header.Layout.Columns
+	layout, ok := columnsOf(s, old)
+	// A caller who still waits races with the ALTER, as it would without us.
+	if !ok || cargo.Awaited(l.piece.From) || slices.Equal(old, table.Columns) {
+		return nil
 	}
-	return rows, err
+
+	change, formatName := compare(layout, old, table.Columns, cargo.Rename), clickhouse.QuoteName(s.Format)
+	cells := slices.Repeat([]cellUse{{valued: true}}, len(layout))
+	l.dropped, l.unfit = change.vanished(layout, cells, cargo.Rename)
+	sameNames := slices.EqualFunc(layout, change.targets, func(c chtype.Column, target string) bool { return c.Name == target })
+	switch {
+	case l.unfit != nil:
+	case change.matters && !slices.ContainsFunc(layout, hasExpression):
+		// With no DEFAULT to lose, input() reads the data just as the old table would have.
+		source, _ := fromInput(layout, old, change.targets, nil)
+		l.altered, l.viaInput = true, true
+		l.statement = statement(table, change.targets, source, formatName)
+	case !sameNames || change.matters && untyped.MatchString(s.Format):
+		l.unfit = unfit(clickhouse.IncorrectData, "INCORRECT_DATA",
+			"the table's columns have changed in a way that this verbatim batch cannot follow; export it and insert it by hand")
+	case positional.MatchString(s.Format):
+		l.statement = statement(table, change.targets, "", formatName)
+	}
+	return nil
+}
+
+// columnsOf returns the columns that a statement's data stands for, or false if it names one that
+// the table did not have.
+func columnsOf(s *segment.Statement, table []chtype.Column) ([]chtype.Column, bool) {
+	insertable := chtype.Layout(table)
+	if len(s.Columns) == 0 {
+		return slices.DeleteFunc(insertable, func(c chtype.Column) bool { return c.DefaultKind == chtype.Ephemeral }), true
+	}
+	var listed []chtype.Column
+	for _, name := range s.Columns {
+		at := slices.IndexFunc(insertable, func(c chtype.Column) bool { return c.Name == name })
+		if at < 0 {
+			return nil, false
+		}
+		listed = append(listed, insertable[at])
+	}
+	return listed, true
 }

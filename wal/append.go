@@ -34,7 +34,7 @@ type Receipt struct {
 // batchOverhead covers a batch's share of a record until its true size is known.
 const batchOverhead = 96
 
-// Append stores a batch; layout is nil for a verbatim one. A nil error means that the batch is on
+// Append stores a batch. A nil error means that the batch is on
 // disk, however the context ended. A *Rejection is the server's. The caller still releases the batch.
 func (q *Queue) Append(ctx context.Context, layout *segment.Layout, b *segment.Batch, mode Mode) (Receipt, error) {
 	b.Finish()

@@ -37,7 +37,7 @@ func (q *Queue) Take() (*Cargo, error) {
 		return nil, nil
 	}
 	seg := q.segments[0]
-	open, reason := seg.state.SealedBy == "", cmp.Or(seg.urgent, sealedByInterval)
+	open, reason := seg.state.SealedBy == "" && !seg.unread, cmp.Or(seg.urgent, sealedByInterval)
 	q.mu.Unlock()
 	if open {
 		q.writing.Lock()
@@ -45,6 +45,12 @@ func (q *Queue) Take() (*Cargo, error) {
 			q.sealOpen(reason)
 		}
 		q.writing.Unlock()
+	}
+
+	if seg.unread {
+		if err := q.retryUnread(seg); err != nil {
+			return nil, err
+		}
 	}
 
 	c := &Cargo{Sequence: seg.sequence, queue: q, segment: seg}
@@ -94,7 +100,7 @@ func (c *Cargo) update(change func(*state)) {
 // a restart then only repeats a question; but nothing is sent before the disk has caught up.
 func (c *Cargo) persist() error {
 	seg := c.segment
-	if seg.state.unsavedKeys && c.queue.store.saveKeys() == nil {
+	if s := c.queue.store; seg.state.unsavedKeys && s.withReserve(s.saveKeys) == nil {
 		c.update(func(s *state) { s.unsavedKeys = false })
 	}
 	if err := seg.mark(seg.state); err != nil {
@@ -246,9 +252,9 @@ func (c *Cargo) retain(before state) bool {
 // finish removes a segment that has no batch left.
 func (c *Cargo) finish() error {
 	s, seg := c.queue.store, c.segment
-	// The log is the keys' only copy until they are saved. On a full disk it must go first all
-	// the same, since that is what makes room for them.
-	unsaved := seg.state.unsavedKeys && s.saveKeys() != nil
+	// The log is the keys' only copy until they are saved. If even the reserve has no room for
+	// them it must go first all the same, since that is what makes room.
+	unsaved := seg.state.unsavedKeys && s.withReserve(s.saveKeys) != nil
 	// The marker only tells start-up that the missing log is no damage.
 	if err := seg.mark(seg.state); err != nil {
 		s.log.Debug().Err(err).Str("segment", seg.dir).Msg("could not mark a segment as delivered before removing it")
@@ -268,7 +274,8 @@ func (c *Cargo) finish() error {
 func (c *Cargo) leaveQueue() {
 	q, seg := c.queue, c.segment
 	c.list()
-	q.store.space.free(&q.share, seg.state.size)
+	q.store.space.free(&q.share, charge(seg.state.size))
+	q.store.dropReserveIfEmpty()
 	q.mu.Lock()
 	q.segments[0] = nil
 	q.segments = q.segments[1:]

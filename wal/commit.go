@@ -6,6 +6,7 @@ import (
 	"os"
 	"runtime"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/failpoint"
@@ -139,11 +140,14 @@ func (q *Queue) fitting(group []*ticket) int {
 	return len(group)
 }
 
-// writeRecord makes the group durable and returns by how much the segment grew. A crash before
+// writeRecord makes the group durable and returns what that adds to the quota. A crash before
 // its end leaves the record whole, torn or absent, and unacknowledged in each case.
 func (q *Queue) writeRecord(group []*ticket) (grown int64, err error) {
 	if q.store.closed.Load() {
 		return 0, ErrClosed
+	}
+	if q.store.reserve.inUse.Load() {
+		return 0, syscall.ENOSPC
 	}
 	encoder := encoders.Get().(*segment.Encoder)
 	defer encoders.Put(encoder)
@@ -176,6 +180,9 @@ func (q *Queue) writeRecord(group []*ticket) (grown int64, err error) {
 		}
 	}
 	q.store.noteWrite(nil)
+	if time.Since(open.created) > backlogAge {
+		q.store.makeReserve()
+	}
 	return q.publish(group), nil
 }
 
@@ -230,6 +237,9 @@ func (q *Queue) publish(group []*ticket) (grown int64) {
 	grown = open.size - open.state.size
 	open.state.size = open.size
 	q.store.openBytes.Add(grown)
+	if open.state.End == len(group) {
+		return charge(grown)
+	}
 	return grown
 }
 

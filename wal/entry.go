@@ -93,13 +93,19 @@ func (s *Store) build(target string, fill func(dir string) error) error {
 
 // writeEntry puts an entry on disk, not yet listed. The content returns its size.
 func (s *Store) writeEntry(e *entry, content func(dir string) (int64, error)) error {
-	return s.build(s.path(quarantineDir, e.id), func(dir string) (err error) {
+	fill := func(dir string) (err error) {
 		if e.Bytes, err = content(dir); err != nil {
 			return err
 		}
 		e.Time = time.Now()
 		return writeSynced(filepath.Join(dir, noteFile), bytes.NewReader(e.text()))
-	})
+	}
+	build := func() error { return s.build(s.path(quarantineDir, e.id), fill) }
+	if e.Kind == report.Invalid {
+		// These rows have no ack yet, so they can be refused.
+		return build()
+	}
+	return s.withReserve(build)
 }
 
 // writeSegment makes dir a sealed segment of the records, and returns its size.

@@ -25,8 +25,8 @@ const (
 const (
 	// A saved key is its 16 bytes, a value of 8 and a CRC-32 of both. The fixed size confines damage.
 	savedKeyBytes = 28
-	// The window is forgotten an eighth at a time.
-	generationsPerWindow = 8
+	// The window is forgotten a tenth at a time.
+	generationsPerWindow = 10
 	maxGenerations       = 64
 )
 

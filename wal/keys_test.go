@@ -124,7 +124,7 @@ func BenchmarkKeys(b *testing.B) {
 		before := heapBytes()
 		k, err := loadKeyring(b.TempDir(), 1_000_000, time.Hour)
 		must(b, err)
-		for i := range 1_120_000 {
+		for i := range 1_100_000 {
 			k.set(segment.NewKey(strconv.Itoa(i)), keyStored)
 		}
 		must(b, k.save())

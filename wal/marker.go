@@ -31,6 +31,8 @@ const (
 	sealedByRestart  = "restart"
 	sealedByShutdown = "shutdown"
 	sealedByReplay   = "replay"
+	// SealedByResend marks a retained piece, which ClickHouse has confirmed before.
+	SealedByResend = "resend"
 )
 
 // Flight is a send that may have landed: of the batches from Progress.From up to To.

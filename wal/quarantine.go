@@ -39,7 +39,7 @@ func (q *quarantine) has(id string) bool { return q.get(id) != nil }
 func (s *Store) list(e *entry, fresh bool) {
 	q := s.hold(e.Table)
 	defer q.leave()
-	s.space.settle(&q.share, e.Bytes)
+	s.space.settle(&q.share, charge(e.Bytes))
 	q.count(e, 1)
 	if fresh && e.Kind != report.Torn {
 		q.mu.Lock()
@@ -57,7 +57,7 @@ func (s *Store) unlist(q *Queue, e *entry) {
 	delete(s.quarantine.entries, e.id)
 	s.quarantine.mu.Unlock()
 	q.count(e, -1)
-	s.space.free(&q.share, e.Bytes)
+	s.space.free(&q.share, charge(e.Bytes))
 }
 
 func (q *Queue) count(e *entry, sign int64) {
@@ -227,7 +227,7 @@ func (q *Queue) adopt(from *stored, moved func()) error {
 }
 
 func (q *Queue) push(seg *stored) {
-	q.store.space.settle(&q.share, seg.state.size)
+	q.store.space.settle(&q.share, charge(seg.state.size))
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.segments = append(q.segments, seg)

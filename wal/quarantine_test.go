@@ -28,7 +28,7 @@ func TestQuarantineIsKeptCountedAndReplayedOnce(t *testing.T) {
 	r = r.crash()
 	r.expect("good")
 	entries := r.Quarantine()
-	if len(entries) != 1 || entries[0].Reason != "constraint" || r.Disk().UsedBytes != entries[0].Bytes || r.q.Report().QuarantinedRows != 1 {
+	if len(entries) != 1 || entries[0].Reason != "constraint" || r.Disk().UsedBytes != charge(entries[0].Bytes) || r.q.Report().QuarantinedRows != 1 {
 		t.Fatalf("got %+v, disk %+v", entries, r.Disk())
 	}
 	_, err := r.Read(entries[0].ID, func(piece segment.Piece) error {

@@ -127,7 +127,7 @@ func (q *Queue) Due(interval time.Duration) (time.Duration, bool) {
 	if len(q.segments) == 0 || q.paused {
 		return 0, false
 	}
-	if head := q.segments[0]; head.state.SealedBy == "" && head.urgent == "" {
+	if head := q.segments[0]; head.state.SealedBy == "" && head.urgent == "" && !head.unread {
 		return max(0, interval-time.Since(head.created)), true
 	}
 	return 0, true
@@ -175,6 +175,9 @@ func (s *Store) Flush(ctx context.Context) error {
 // SetStalled says whether shipping is waiting out an error. Callers who wait only for a verdict
 // then get their ack.
 func (q *Queue) SetStalled(stalled bool) {
+	if stalled {
+		q.store.makeReserve()
+	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.setHalted(stalled, q.paused)

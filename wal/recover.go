@@ -33,6 +33,7 @@ func (s *Store) recover() (err error) {
 	if err := s.eachStored(retainedDir, s.recoverRetained); err != nil {
 		return err
 	}
+	s.dropReserveIfEmpty()
 	return s.recoverPaused()
 }
 
@@ -100,20 +101,22 @@ func eachEntry(dir string, visit func(*entry) error) error {
 }
 
 func (s *Store) recoverSegment(seg *stored, taken map[origin]*entry) error {
-	header, err := seg.header()
-	if err != nil {
-		return err
-	}
 	table := seg.labelledTable()
 	seg.created = time.Now()
+	header, err := seg.header()
 	if header != nil {
 		table, seg.created = header.Table, header.Created
 	}
 	q := s.queue(table)
-	if seg.state.SealedBy == "" || seg.state.unsavedKeys {
-		if err := q.reread(seg); err != nil {
-			return err
-		}
+	if err == nil && (seg.state.SealedBy == "" || seg.state.unsavedKeys) {
+		err = q.reread(seg)
+	}
+	if errors.Is(err, segment.ErrVersion) {
+		return err
+	}
+	if seg.unread = err != nil; seg.unread {
+		// The fault may pass, so the bytes are not written off as damage. Only this table waits.
+		s.log.Error().Err(err).Stringer("table", table).Msg("a segment cannot be read; its table waits until it can be, or its log is moved away")
 	}
 	// A crash may have come between making an entry and moving the marker past its batches.
 	before := seg.state.From
@@ -133,6 +136,19 @@ func (s *Store) recoverSegment(seg *stored, taken map[origin]*entry) error {
 		return removeSegment(seg.dir)
 	}
 	q.push(seg)
+	return nil
+}
+
+// retryUnread does for a segment what start-up could not.
+func (q *Queue) retryUnread(seg *stored) error {
+	read := &stored{dir: seg.dir, id: seg.id, marker: seg.marker, state: seg.state}
+	if err := q.reread(read); err != nil {
+		return err
+	}
+	q.store.space.settle(&q.share, read.state.size-seg.state.size)
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	seg.unread, seg.marker, seg.state = false, read.marker, read.state
 	return nil
 }
 
@@ -195,7 +211,7 @@ func (q *Queue) sealRecovered(seg *stored, log *logReader, index *segment.Index)
 
 func (s *Store) recoverRetained(seg *stored) error {
 	header, err := seg.header()
-	if err != nil {
+	if errors.Is(err, segment.ErrVersion) {
 		return err
 	}
 	info, err := os.Stat(seg.dir)

@@ -202,3 +202,21 @@ func FuzzParseMarker(f *testing.F) {
 		}
 	})
 }
+
+func TestAnUnreadableLogWaitsAndStopsNothingElse(t *testing.T) {
+	r := fresh(t, Options{})
+	r.duplicate("a", "key")
+	dir := r.snapshot()
+	log := logsIn(t, dir)[0]
+	// Reading a directory fails as a bad sector would.
+	must(t, errors.Join(os.Rename(log, log+".away"), os.Mkdir(log, dirPerm)))
+	after := open(t, dir, Options{})
+	after.add("b")
+	if _, err := after.q.Take(); err == nil {
+		t.Fatal("the segment was passed over")
+	}
+	must(t, errors.Join(os.Remove(log), os.Rename(log+".away", log)))
+	if after.expect("a", "b"); !after.duplicate("a", "key") || after.Disk().UsedBytes != 0 {
+		t.Fatalf("its key or its size was missed: %+v", after.Disk())
+	}
+}

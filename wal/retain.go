@@ -35,7 +35,7 @@ func (r *retention) bytes() (total int64) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, piece := range r.pieces {
-		total += piece.state.size
+		total += charge(piece.state.size)
 	}
 	return total
 }
@@ -85,7 +85,7 @@ func (s *Store) retainCopy(q *Queue, piece segment.Piece, round int, rename map[
 }
 
 func (s *Store) keep(piece retained) {
-	s.space.settle(nil, piece.state.size)
+	s.space.settle(nil, charge(piece.state.size))
 	r := &s.retention
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -127,7 +127,7 @@ func (s *Store) removeOldestRetained() {
 	if err := os.RemoveAll(oldest.dir); err != nil {
 		s.log.Warn().Err(err).Msg("could not remove a retained segment")
 	}
-	s.space.free(nil, oldest.state.size)
+	s.space.free(nil, charge(oldest.state.size))
 }
 
 // Resend moves a table's pieces that were confirmed within the last period, or all if that is 0,
@@ -154,14 +154,14 @@ func (s *Store) Resend(table segment.Table, period time.Duration) (moved report.
 	defer q.leave()
 	for _, piece := range chosen {
 		// The server's records would say that it landed, and it did; the operator knows better.
-		piece.state.Flight, piece.state.unsavedKeys, piece.state.SealedBy = nil, false, sealedByReplay
+		piece.state.Flight, piece.state.unsavedKeys, piece.state.SealedBy = nil, false, SealedByResend
 		left := false
 		if err == nil {
 			if err = piece.mark(piece.state); err == nil {
 				err = q.adopt(piece.stored, func() { left = true })
 			}
 		}
-		s.space.settle(nil, -piece.state.size)
+		s.space.settle(nil, -charge(piece.state.size))
 		if left {
 			moved.Entries++
 			moved.Rows += piece.state.rows

@@ -15,6 +15,13 @@ import (
 // so a short wait beats a refusal.
 const roomPatience = 500 * time.Millisecond
 
+// directoryBytes is about what a segment's or an entry's directory and last block take on disk.
+// Counting it also bounds how many tiny ones there can be, on disk and in memory.
+const directoryBytes = 8 << 10
+
+// charge returns what a directory with so many bytes of content counts toward the quota.
+func charge(size int64) int64 { return size + directoryBytes }
+
 // space is the quota.
 type space struct {
 	mu        sync.Mutex
@@ -148,16 +155,23 @@ func (s *Store) hurryForRoom(q *Queue, short shortage) {
 	}
 }
 
+func (s *Store) freeBytes() int64 {
+	var fs syscall.Statfs_t
+	if syscall.Statfs(s.dir, &fs) != nil {
+		return 0
+	}
+	return int64(fs.Bavail * uint64(fs.Bsize))
+}
+
+func (s *space) total() int64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.used
+}
+
 // Disk reports the use of the quota and of the filesystem.
 func (s *Store) Disk() report.Disk {
-	disk := report.Disk{MaxBytes: s.space.max, RetainedBytes: s.retention.bytes()}
-	s.space.mu.Lock()
-	disk.UsedBytes = s.space.used
-	s.space.mu.Unlock()
-	var fs syscall.Statfs_t
-	if syscall.Statfs(s.dir, &fs) == nil {
-		disk.FreeBytes = int64(fs.Bavail * uint64(fs.Bsize))
-	}
+	disk := report.Disk{UsedBytes: s.space.total(), MaxBytes: s.space.max, RetainedBytes: s.retention.bytes(), FreeBytes: s.freeBytes()}
 	if err := s.Ready(); err != nil {
 		disk.Error = err.Error()
 	}

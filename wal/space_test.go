@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"os"
 	"slices"
 	"syscall"
 	"testing"
@@ -55,7 +56,7 @@ func TestAFullQuotaRefusesNewRowsAndKeepsOldOnes(t *testing.T) {
 
 func TestABatchWaitsBrieflyForRoom(t *testing.T) {
 	inVirtualTime(t, func(t *testing.T) {
-		r := fresh(t, Options{MaxBytes: 15 << 10})
+		r := fresh(t, Options{MaxBytes: 25 << 10})
 		r.add(noise(10 << 10))
 		done := make(chan error)
 		go func() {
@@ -74,7 +75,7 @@ func TestABatchWaitsBrieflyForRoom(t *testing.T) {
 func TestOneTableCannotTakeTheWholeQuota(t *testing.T) {
 	inVirtualTime(t, func(t *testing.T) {
 		r := fresh(t, Options{MaxBytes: 100 << 10, MaxTableBytes: func(segment.Table) int64 { return 35 << 10 }})
-		if stored := r.fill(); len(stored) != 3 || r.Ready() != nil {
+		if stored := r.fill(); len(stored) != 2 || r.Ready() != nil {
 			t.Fatalf("%d batches fitted; ready: %v", len(stored), r.Ready())
 		}
 		other, err := r.Queue(segment.Table{Database: "db", Name: "other"})
@@ -145,4 +146,26 @@ func TestRetainedPiecesKeepTheirTokensAndGiveWay(t *testing.T) {
 			t.Fatalf("%d batches fitted beside %+v", len(stored), r.Disk())
 		}
 	})
+}
+
+func TestAFullDiskHasRoomToQuarantineWhatBlocksItsDraining(t *testing.T) {
+	r := fresh(t, Options{SegmentBytes: 64 << 10})
+	r.add("bad", "good")
+	r.q.SetStalled(true)
+	defer failpoint.Set(func(point failpoint.Point, _ string, step func() error) error {
+		if _, err := os.Stat(r.path(reserveFile)); err == nil && point == failpoint.WriteAside {
+			return syscall.ENOSPC
+		}
+		return step()
+	})()
+	r.reject(r.take(), 1)
+	if info, err := os.Stat(r.path(reserveFile)); err != nil || info.Size() != 64<<10 {
+		t.Fatalf("the reserve was not made again: %v", err)
+	}
+	_, err := r.Replay(r.Quarantine()[0].ID, nil)
+	must(t, err)
+	r.expect("good", "bad")
+	if _, err := os.Stat(r.path(reserveFile)); err == nil {
+		t.Fatal("the reserve outlived the backlog")
+	}
 }

@@ -24,9 +24,10 @@ import (
 )
 
 const (
-	lockFile   = "LOCK"
-	formatFile = "FORMAT"
-	pausedFile = "paused.json"
+	lockFile    = "LOCK"
+	formatFile  = "FORMAT"
+	reserveFile = "RESERVE"
+	pausedFile  = "paused.json"
 
 	queuesDir     = "queues"
 	quarantineDir = "quarantine"
@@ -78,6 +79,7 @@ type Store struct {
 
 	quarantine quarantine
 	retention  retention
+	reserve    reserve
 }
 
 // Open locks a data directory, creating it if need be, and recovers what it holds.

@@ -30,6 +30,8 @@ type stored struct {
 	marker string
 	// unlisted are entries made from this segment that the marker does not account for yet.
 	unlisted []*entry
+	// unread means that start-up could not read the log, and Take must try again.
+	unread bool
 	// gone closes when the segment has left its queue.
 	gone chan struct{}
 

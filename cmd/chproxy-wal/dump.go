@@ -74,7 +74,7 @@ func (c *dumpCommand) Run() error {
 }
 
 func (c *dumpCommand) dump(piece segment.Piece) error {
-	if piece.Header == nil || piece.Header.Layout != nil {
+	if piece.Header == nil || piece.Header.Layout.HasRows() {
 		return export.Piece(c.out, piece)
 	}
 	// Unlike an export, a dump promises JSON lines, which a verbatim batch need not be.

@@ -41,7 +41,7 @@ func (t *Table) judge() {
 			subject += ", which a view writes to,"
 		}
 		switch {
-		case sink.passesOn():
+		case sink.PassesOn():
 		case sink.Engine == "":
 			t.risk(report.Unknown, subject+" is not visible to the proxy's account", "GRANT SHOW TABLES on it and on its views")
 		case sink.Engine == "Distributed":

@@ -43,8 +43,8 @@ func (s Sink) Replicated() bool {
 	return s.MergeTree() && (strings.HasPrefix(s.Engine, "Replicated") || strings.HasPrefix(s.Engine, "Shared"))
 }
 
-// passesOn reports whether the sink keeps nothing itself.
-func (s Sink) passesOn() bool { return s.Engine == "Null" || s.Engine == "MaterializedView" }
+// PassesOn reports whether the sink keeps nothing itself.
+func (s Sink) PassesOn() bool { return s.Engine == "Null" || s.Engine == "MaterializedView" }
 
 // SetWindow returns the statement that gives the sink a deduplication window of so many blocks.
 func (s Sink) SetWindow(blocks int) string {

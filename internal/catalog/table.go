@@ -3,8 +3,6 @@ package catalog
 import (
 	"context"
 	"maps"
-	"regexp"
-	"slices"
 	"strings"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/chtype"
@@ -27,6 +25,8 @@ type Facts struct {
 type Table struct {
 	Facts
 	Schema *format.Schema
+	// Verbatim is the layout of the table's verbatim batches.
+	Verbatim *segment.Layout
 
 	guarantee string
 	risks     []report.Risk
@@ -39,7 +39,7 @@ func newTable(facts Facts) (*Table, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &Table{Facts: facts, Schema: schema}
+	t := &Table{Facts: facts, Schema: schema, Verbatim: &segment.Layout{Columns: facts.Columns, Verbatim: true}}
 	t.judge()
 	return t, nil
 }
@@ -55,35 +55,4 @@ func (c *Catalog) readFacts(ctx context.Context, endpoint *clickhouse.Endpoint, 
 	}
 	facts.Sinks, err = readSinks(ctx, endpoint, name, facts.Server)
 	return facts, err
-}
-
-var (
-	positional = regexp.MustCompile(`(?i)^(Values|CSV|TSV|TabSeparated|TSVRaw|TabSeparatedRaw|Raw|CustomSeparated|JSONCompact(Strings)?EachRow|MsgPack|RowBinary(WithDefaults)?)$`)
-	untyped    = regexp.MustCompile(`(?i)^RowBinary(WithNames|WithDefaults)?$`)
-)
-
-// Pin writes into a verbatim batch's statement what its data takes for granted about the table,
-// so that an ALTER before delivery cannot shift or reinterpret its values.
-func (t *Table) Pin(s *segment.Statement) {
-	if len(s.Columns) == 0 && (positional.MatchString(s.Format) || untyped.MatchString(s.Format)) {
-		for _, column := range chtype.Layout(t.Columns) {
-			if column.DefaultKind != chtype.Ephemeral {
-				s.Columns = append(s.Columns, column.Name)
-			}
-		}
-	}
-	if untyped.MatchString(s.Format) {
-		s.Types = t.Types(s.Columns)
-	}
-}
-
-// Types returns the type of each named column, or "" for one that the table lacks.
-func (t *Table) Types(names []string) []string {
-	types := make([]string, len(names))
-	for i, name := range names {
-		if at := slices.IndexFunc(t.Columns, func(c chtype.Column) bool { return c.Name == name }); at >= 0 {
-			types[i] = t.Columns[at].Type
-		}
-	}
-	return types
 }

@@ -10,5 +10,6 @@ const (
 	IncorrectData      = 117
 	QueryAlreadyExists = 216
 	TooManyParts       = 252
+	UnknownStatus      = 319
 	AccessDenied       = 497
 )

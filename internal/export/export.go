@@ -13,7 +13,7 @@ func Piece(dst io.Writer, piece segment.Piece) error {
 	if piece.Header == nil {
 		return nil
 	}
-	if piece.Header.Layout == nil {
+	if !piece.Header.Layout.HasRows() {
 		return verbatim(dst, piece)
 	}
 	renderer, err := render.New(piece.Header.Layout.Columns)

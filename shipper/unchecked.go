@@ -1,0 +1,133 @@
+package shipper
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"reflect"
+
+	"github.com/chproxy-wal/chproxy-wal/internal/careful"
+	"github.com/chproxy-wal/chproxy-wal/internal/catalog"
+	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
+	"github.com/chproxy-wal/chproxy-wal/internal/format"
+	"github.com/chproxy-wal/chproxy-wal/segment"
+)
+
+// These keep a run of transcoded batches near the size of a segment of rows.
+const (
+	maxRunRows = 1_000_000
+	maxRunData = 128 << 20
+)
+
+var errEndOfRun = errors.New("end of run")
+
+// prepareUnchecked is for batches that were accepted with no schema, as at a cold start in an
+// outage, or set aside by the careful route. It takes the longest run of them that we can transcode
+// now. Failing that it takes the first batch, for the server to parse.
+//
+// The run is transcoded once to find its end and its digest, and again as it is sent, so that it
+// needs neither memory nor free disk.
+func (w *worker) prepareUnchecked(l *load, table *catalog.Table) (variant []byte, err error) {
+	t := &transcoder{table: table, limits: w.limits}
+	run := l.piece.Piece(l.piece.From, l.piece.From)
+	var first *segment.Statement
+	var refusal error
+	var size int
+	digest := sha256.New()
+	err = l.piece.Each(func(number int, batch segment.Meta, data io.Reader) error {
+		if first == nil {
+			first, l.piece.To = batch.Statement, number+1
+		}
+		digest.Reset()
+		_, _ = digest.Write(variant)
+		var rows int
+		if rows, refusal = t.transcode(digest, batch, data); refusal != nil {
+			return errEndOfRun
+		}
+		variant, run.To = digest.Sum(variant[:0]), number+1
+		l.rows += int64(rows)
+		if size += batch.Size; l.rows >= maxRunRows || size >= maxRunData {
+			return errEndOfRun
+		}
+		return nil
+	})
+	switch {
+	case err != nil && !errors.Is(err, errEndOfRun):
+		return nil, err
+	case first == nil:
+		return nil, nil
+	case run.To == run.From:
+		if asItCame(l, table, first); first.Careful {
+			l.unfit = unfit(clickhouse.IncorrectData, "INCORRECT_DATA", refusal.Error())
+		}
+		return nil, nil
+	}
+
+	l.piece = run
+	data := func(dst io.Writer) error {
+		return run.Each(func(_ int, batch segment.Meta, data io.Reader) error {
+			_, err := t.transcode(dst, batch, data)
+			return err
+		})
+	}
+	flags, err := w.prepareRows(l, table, storedRows{table.Columns, data, compressed(data)}, nil)
+	return append(variant, flags...), err
+}
+
+// transcoder turns verbatim batches into stored rows. Neighbours mostly share a statement, so it
+// keeps the last plan.
+type transcoder struct {
+	table     *catalog.Table
+	limits    format.Limits
+	statement *segment.Statement
+	plan      *format.Plan
+}
+
+func (t *transcoder) transcode(dst io.Writer, batch segment.Meta, data io.Reader) (rows int, err error) {
+	s := batch.Statement
+	if s.Careful {
+		return t.transcodeCarefully(dst, batch, data)
+	}
+	if !reflect.DeepEqual(s, t.statement) {
+		for name := range s.Settings {
+			if !format.IsParseSetting(name) {
+				return 0, format.ErrUnsure
+			}
+		}
+		plan, err := format.NewPlan(t.table.Schema, s.Format, s.Columns, s.Settings, t.limits)
+		if err != nil {
+			return 0, err
+		}
+		t.statement, t.plan = s, plan
+	}
+	result, err := t.plan.Transcode(dst, data, batch.Accepted)
+	return result.Rows, err
+}
+
+// transcodeCarefully gives rows that the careful route set aside another try, under the table as
+// it is now. One bad row sends them all back, with its cause.
+func (t *transcoder) transcodeCarefully(dst io.Writer, batch segment.Meta, data io.Reader) (rows int, err error) {
+	s := batch.Statement
+	reader, err := careful.NewReader(t.table.Schema, careful.Options{
+		Format: s.Format, SkipUnknown: s.Settings["skip_unknown"] == "1", DateOrder: s.Settings["date_order"],
+		DecimalMark: s.Settings["decimal_mark"], StopAtBad: true, Limits: t.limits,
+	})
+	if err != nil {
+		return 0, err
+	}
+	// The route held these rows in memory too, within its limits.
+	text, err := io.ReadAll(data)
+	for chunk := (careful.Chunk{Used: 1}); err == nil && chunk.Used > 0; text = text[chunk.Used:] {
+		if chunk, err = reader.Decode(chunk.Data[:0], text, true, batch.Accepted); err != nil {
+			break
+		}
+		if len(chunk.Bad) > 0 {
+			bad := chunk.Bad[0]
+			return 0, fmt.Errorf("line %d of the export, column %q, value %q: %s", bad.Line, bad.Column, bad.Value, bad.Cause)
+		}
+		rows += chunk.Rows
+		_, err = dst.Write(chunk.Data)
+	}
+	return rows, err
+}
