@@ -205,7 +205,7 @@ func (d *decoder) csvValue(e *Encoder) error {
 // csvTuple reads a tuple, each of whose elements is a field of its own.
 func (d *decoder) csvTuple(e *Encoder) error {
 	for i, elem := range e.Elems {
-		if d.skipBlanks(); i > 0 && !d.Take(d.delimiter) && !(d.variableWidth && d.atLineEnd()) {
+		if d.skipBlanks(); i > 0 && !d.Take(d.delimiter) && (!d.variableWidth || !d.atLineEnd()) {
 			return d.expected("'" + string(rune(d.delimiter)) + "' and the tuple's next element")
 		}
 		if d.skipBlanks(); d.atLineEnd() {

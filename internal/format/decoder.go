@@ -94,7 +94,7 @@ func (d *decoder) more(limit int) error {
 	for n < len(window) && d.partial {
 		got, err := d.src.Read(window[n:])
 		n += got
-		if err == io.EOF { //nolint:errorlint // a wrapped EOF is a body that was cut off
+		if err == io.EOF { // not errors.Is: a wrapped EOF is a body that was cut off
 			d.partial = false
 		} else if err != nil {
 			return fmt.Errorf("read the data: %w", err)
