@@ -95,8 +95,8 @@ func newAckWriter(w http.ResponseWriter, patience time.Duration) *ackWriter {
 	return &ackWriter{w: w, patience: patience}
 }
 
-// start sends the 200, once.
-func (a *ackWriter) start() {
+// start sends the 200, once, and with it lines that no later one may replace.
+func (a *ackWriter) start(first ...report.Progress) {
 	if a.lines != nil {
 		return
 	}
@@ -111,6 +111,9 @@ func (a *ackWriter) start() {
 		defer close(a.done)
 		// A failed write ends the request's context.
 		control, encoder := http.NewResponseController(a.w), json.NewEncoder(a.w)
+		for _, line := range first {
+			_ = encoder.Encode(line)
+		}
 		_ = control.Flush()
 		for line := range a.lines {
 			_ = encoder.Encode(line)

@@ -116,6 +116,8 @@ func newStream(in *intake) (s *stream, err error) {
 	quota = min(quota, cmp.Or(in.st.Table(in.table.String()).MaxDisk, in.st.Storage.MaxDiskPerTable, quota))
 	s.batchBytes = int(min(streamBatchBytes, quota/8))
 	in.options.StopAtBad = !in.quarantine && !in.dryRun
+	// In a log, a stray byte says nothing about the lines around it.
+	in.options.NonUTF8IsBad = true
 	return s, in.startReading()
 }
 
@@ -139,10 +141,10 @@ func (s *stream) resume() error {
 		return conflict.because("this stream has %d rows already: add from=0 if the body repeats them, or from=%[1]d if it follows them", rows)
 	case int64(from) > rows:
 		return conflict.because("from=%d would leave a gap: this stream has %d rows. If more were acknowledged, "+
-			"it has been forgotten since (idempotency.max_age); say how many with acked=", from, rows)
+			"it has been forgotten since; say how many with acked=", from, rows)
 	}
 	s.reader.Skip(s.state.Rows - int64(from))
-	s.acks.post(s.state)
+	s.acks.start(s.state)
 	return nil
 }
 

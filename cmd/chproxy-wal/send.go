@@ -36,7 +36,7 @@ type sendCommand struct {
 func (sendCommand) Help() string {
 	return `Exits 0 only when every row is acknowledged. It waits out restarts of the proxy and a full log.
 
-A file is checked whole before any of it is stored. Run again, the same file at the same path goes on where it stopped, for as long as the proxy remembers it (idempotency.max_age, a day by default). A file that has changed or grown is a new file and is loaded whole; to load only its new rows, give the same --stream on every run.
+A file is checked whole before any of it is stored. Run again, the same file at the same path goes on where it stopped, for as long as the proxy remembers it (30 days). A file that has changed or grown is a new file and is loaded whole; to load only its new rows, give the same --stream on every run.
 
 Standard input is stored as it comes and stops at the first bad row, unless --on-error=quarantine.
 
@@ -131,11 +131,9 @@ func (c *sendCommand) sendOne(ctx context.Context, sender *send.Sender, name str
 		say("%s: %s checked%s, and none stored", view.name, display.Rows(result.Rows-result.Earlier), remarks(result, "would go"))
 		return nil
 	}
-	if result.Earlier == 0 || result.Rows > result.Earlier {
-		result, err = sender.Send(ctx, in)
-		if view.clear(); err != nil {
-			return view.failure(err, in, result)
-		}
+	result, err = sender.Send(ctx, in)
+	if view.clear(); err != nil {
+		return view.failure(err, in, result)
 	}
 	if result.Rows > 0 && result.Rows == result.Earlier {
 		say("%s: already loaded, %s; to load it once more, give a new --stream NAME", view.name, display.Rows(result.Rows))
@@ -228,12 +226,11 @@ func (v *sendView) failure(err error, in send.Input, r send.Result) error {
 		v.named = 0
 		v.SetAside(refusal.BadRows)
 		cause, refused = "refused", true
-		// A fault that is not in a value leaves the rest unreadable.
-		if refusal.BadRows[0].Value != "" {
+		switch first := refusal.BadRows[0]; {
+		case first.Column == "" && in.Format() == "":
+			cause += " (it was read as JSON, for want of --format)"
+		case first.Value != "": // any other fault leaves the rest unreadable
 			cause += " (--on-error=quarantine would set bad rows aside)"
-		}
-		if in.Format() == "" {
-			cause += "; it was read as JSON, for want of --format"
 		}
 	}
 	switch {
@@ -242,8 +239,8 @@ func (v *sendView) failure(err error, in send.Input, r send.Result) error {
 	case r.Rows == 0:
 		return fmt.Errorf("%s: %s", v.name, cause)
 	case v.file == nil:
-		return fmt.Errorf("%s: %s; acknowledged: the first %s", v.name, cause, display.Rows(r.Rows))
+		return fmt.Errorf("%s: %s; acknowledged up to there: %s", v.name, cause, display.Rows(r.Rows))
 	}
-	return fmt.Errorf("%s: %s; acknowledged: the first %s. Run again to go on from there, and if the file has changed by then, add --stream %s",
+	return fmt.Errorf("%s: %s; acknowledged up to there: %s. Run again to go on, and if the file has changed by then, add --stream %s",
 		v.name, cause, display.Rows(r.Rows), in.Stream())
 }
