@@ -1,14 +1,12 @@
 package soak
 
 import (
-	"encoding/json"
 	"fmt"
+	"math"
 	"net/http"
 	"slices"
 	"strings"
 	"testing"
-
-	"github.com/klauspost/compress/zstd"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/chtest"
 	"github.com/chproxy-wal/chproxy-wal/internal/report"
@@ -35,12 +33,32 @@ func replayAll(t *testing.T, proxy doer) {
 	}
 }
 
+// drain flushes for as long as the backlog shrinks: a slow machine is no fault, a stuck queue is.
+func drain(t *testing.T, proxy *chtest.Proxy) {
+	t.Helper()
+	for before := int64(math.MaxInt64); ; {
+		reply := proxy.Do(chtest.Request{Path: "/v1/flush", Params: chtest.Params("timeout", "45s")})
+		if reply.Status != http.StatusGatewayTimeout {
+			reply.MustOK(t)
+			return
+		}
+		status, pending := proxy.Status(), int64(0)
+		for _, table := range status.Tables {
+			pending += table.PendingRows
+		}
+		if pending >= before {
+			t.Fatalf("shipping is stuck: %+v", status)
+		}
+		before = pending
+	}
+}
+
 // rules say what an audit may excuse.
 type rules struct {
 	// pardoned means that the constraints are gone, and the quarantine has been replayed since.
 	pardoned bool
-	// announced counts, by batch, the possible duplicates that the proxy logged.
-	announced map[int]int
+	// sends are by batch. Without them no duplicate is excused.
+	sends map[int]sends
 }
 
 // findings are what an audit saw. Its counts are of batches.
@@ -60,7 +78,7 @@ func (f *findings) String() string {
 func (f *findings) mustBeClean(t *testing.T) *findings {
 	t.Helper()
 	if n := len(f.problems); n > 0 {
-		t.Fatalf("%d problems; %s\n%s", n, f, strings.Join(f.problems[:min(n, 15)], "\n"))
+		t.Fatalf("%d problems; %s\n%s", n, f, strings.Join(f.problems[:min(n, 10)], "\n"))
 	}
 	return f
 }
@@ -153,18 +171,18 @@ func (f *findings) judge(b *batch, stored, held census, reason string, r rules) 
 	stale := !b.transcoded && b.table.hasDropped(b.columns)
 	allowed := 1
 	if !b.table.window {
-		allowed += r.announced[b.number]
+		allowed += r.sends[b.number].announced()
 	}
 	switch {
 	case most+mostHeld == 0 && b.kept:
 		f.lost++
-		f.fault("%s was acknowledged and is lost", b)
+		f.fault("%s was acknowledged and is lost%s", b, r.sends[b.number])
 	case most > 0 && fewest == 0, mostHeld != fewestHeld:
 		f.fault("%s is not whole: %d to %d copies stored, %d to %d in quarantine", b, fewest, most, fewestHeld, mostHeld)
 	case most > 0 && mostHeld > 0, mostHeld > 1:
 		f.fault("%s is stored %d times and in quarantine %d times: %s", b, most, mostHeld, reason)
 	case most > allowed:
-		f.fault("%s is stored %d times; window %t, possible duplicates logged %d", b, most, b.table.window, r.announced[b.number])
+		f.fault("%s is stored %d times; window %t%s", b, most, b.table.window, r.sends[b.number])
 	case most+mostHeld > 0 && !b.kept && !b.unsure:
 		f.fault("%s was refused, yet kept: %v", b, b.refusal)
 	case most > 0 && b.poison && !r.pardoned:
@@ -186,43 +204,4 @@ func (f *findings) judge(b *batch, stored, held census, reason string, r rules) 
 	if most > 1 {
 		f.doubled++
 	}
-}
-
-// announcements finds the batches behind each possible duplicate in the proxy's log, by reading
-// the bodies that the link saw under its query_id.
-func announcements(t *testing.T, proxy *chtest.Proxy, link *chtest.Link) map[int]int {
-	t.Helper()
-	logged := map[string]int{}
-	for line := range strings.Lines(proxy.Log()) {
-		var event struct {
-			Message string `json:"message"`
-			QueryID string `json:"query_id"`
-		}
-		if json.Unmarshal([]byte(line), &event) == nil && strings.HasPrefix(event.Message, "possible duplicate") {
-			logged[event.QueryID]++
-		}
-	}
-	decoder, err := zstd.NewReader(nil)
-	must(t, err)
-	defer decoder.Close()
-	byBatch := map[int]int{}
-	for _, insert := range link.Inserts() {
-		id := insert.Params.Get("query_id")
-		if logged[id] == 0 {
-			continue
-		}
-		body, err := decoder.DecodeAll(insert.Body, nil)
-		must(t, err)
-		rows := marksIn(body)
-		for _, row := range rows {
-			if row.row == 0 {
-				byBatch[row.batch] += logged[id]
-			}
-		}
-		// An insert without rows is a probe, and the real one is still to come.
-		if len(rows) > 0 {
-			delete(logged, id)
-		}
-	}
-	return byBatch
 }

@@ -54,7 +54,7 @@ func TestTwoGiBBacklogStartsAndDrainsInBoundedMemory(t *testing.T) {
 	if pending := proxy.Table(table).PendingBytes; pending < backlog/2 {
 		t.Errorf("the first ack came with only %d bytes left to replay", pending)
 	}
-	proxy.Do(chtest.Request{Path: "/v1/flush", Params: chtest.Params("timeout", "170s")}).MustOK(t)
+	drain(t, proxy)
 	checkMemory("while draining")
 	want := fmt.Sprintf("%d\t%[1]d\t%d\t%d", rows, rows-1, rows*textBytes)
 	if got := db.SQL("SELECT count(), uniqExact(id), max(id), sum(length(s)) FROM t"); got != want {

@@ -84,7 +84,7 @@ func (l *ledger) produce(t *testing.T, proxy *chtest.Proxy, seed uint64, mix tra
 			var mine []*batch
 			for inventing.Err() == nil {
 				b := l.invent(d, mix)
-				if !send(t.Context(), proxy, b) && t.Context().Err() == nil {
+				if !insist(t.Context(), proxy, b) && t.Context().Err() == nil {
 					t.Errorf("%s was neither taken nor refused in %s", b, sendPatience)
 					return
 				}
@@ -109,8 +109,8 @@ func (l *ledger) produce(t *testing.T, proxy *chtest.Proxy, seed uint64, mix tra
 
 const sendPatience = 3 * time.Minute
 
-// send retries a batch, and reports whether it got a final reply.
-func send(ctx context.Context, proxy *chtest.Proxy, b *batch) bool {
+// insist retries a batch, and reports whether it got a final reply.
+func insist(ctx context.Context, proxy *chtest.Proxy, b *batch) bool {
 	ctx, cancel := context.WithTimeout(ctx, sendPatience)
 	defer cancel()
 	for request := b.request(); !b.note(proxy.Do(request)); time.Sleep(30 * time.Millisecond) {

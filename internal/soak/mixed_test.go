@@ -49,10 +49,12 @@ type storm struct {
 	server *chtest.Server
 	link   *chtest.Link
 	proxy  *chtest.Proxy
+	// weather is the link's hook between faults.
+	weather func(chtest.Seen) chtest.Fate
 }
 
 func mixFaults(t *testing.T, seed uint64, length time.Duration) {
-	s := &storm{dice: newDice(seed, 1), server: chtest.Private(t, "")}
+	s := &storm{dice: newDice(seed, 1), server: chtest.Private(t, ""), weather: faultyLink(newDice(seed, 2))}
 	s.ledger = newLedger(s.server.NewDatabase(), allShapes...)
 	s.link = chtest.NewLink(t, s.server.URL)
 	s.proxy = chtest.StartProxy(t, chtest.ProxyOptions{ClickHouse: s.link.URL, Config: hasty})
@@ -64,7 +66,7 @@ func mixFaults(t *testing.T, seed uint64, length time.Duration) {
 			t.Logf("the faults were %q", story)
 		}
 	})
-	s.link.OnRequest(faultyLink(newDice(seed, 2)))
+	s.link.OnRequest(s.weather)
 	stop := s.produce(t, s.proxy, seed, traffic{producers: 6, pause: 50 * time.Millisecond, verbatim: 6, poison: 3})
 	// Faults are dealt from a shuffled deck, and at least one whole deck, so that a short run has them all.
 	var deck []func() string
@@ -81,8 +83,8 @@ func mixFaults(t *testing.T, seed uint64, length time.Duration) {
 	s.link.Release()
 	stop()
 
-	s.proxy.Flush()
-	found := s.audit(t, s.proxy, rules{announced: announcements(t, s.proxy, s.link)}).mustBeClean(t)
+	drain(t, s.proxy)
+	found := s.audit(t, s.proxy, rules{sends: sendsOf(t, s.proxy, s.link)}).mustBeClean(t)
 	t.Logf("%d faults, %d inserts, %d rows acknowledged; %s", len(story), len(s.link.Inserts()), s.keptRows(), found)
 	if found.stored == 0 || found.quarantined == 0 {
 		t.Error("the run was too tame to prove anything")
@@ -93,8 +95,8 @@ func mixFaults(t *testing.T, seed uint64, length time.Duration) {
 		table.dropConstraint()
 	}
 	replayAll(t, s.proxy)
-	s.proxy.Flush()
-	s.audit(t, s.proxy, rules{pardoned: true, announced: announcements(t, s.proxy, s.link)}).mustBeClean(t)
+	drain(t, s.proxy)
+	s.audit(t, s.proxy, rules{pardoned: true, sends: sendsOf(t, s.proxy, s.link)}).mustBeClean(t)
 }
 
 func (s *storm) deck() []func() string {
@@ -139,6 +141,16 @@ func (s *storm) deck() []func() string {
 			defer s.link.Up()
 			time.Sleep(s.dice.upTo(time.Second))
 			return "an outage, and " + killProxy()
+		},
+		func() string {
+			// Inserts land unheard, the server's records of them go, and then the table changes.
+			s.link.OnInsert(func(chtest.Seen) chtest.Fate { return chtest.Fate{HangAfter: true} })
+			time.Sleep(500 * time.Millisecond)
+			s.link.Down()
+			defer s.link.Up()
+			s.link.OnRequest(s.weather)
+			s.server.Restart()
+			return "kill ClickHouse before it replies, then " + alter(true, growing...) + ", " + alter(false, shrinking...)
 		},
 	}
 	for n := len(deck) - 1; n > 0; n-- {

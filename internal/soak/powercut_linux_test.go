@@ -33,20 +33,21 @@ func cutPowerUnderLoad(t *testing.T, cuts int, env ...string) *findings {
 		ClickHouse: link.URL, DataDir: filepath.Join(disk.dir, "data"), Config: hasty, Tags: []string{"failpoints"}, Env: env,
 	})
 	l.introduce(t, proxy)
-	stop := l.produce(t, proxy, seed, traffic{producers: 8, pause: 10 * time.Millisecond, verbatim: 1, poison: 1})
+	stop := l.produce(t, proxy, seed, traffic{producers: 8, pause: 30 * time.Millisecond, verbatim: 1, poison: 1})
 
 	amidShipping := 0
 	for cut := range cuts {
 		// In an outage the log is the rows' only copy. Otherwise the cut also hits markers and removals.
-		if cut%3 == 0 {
-			link.Down()
-		} else {
+		shipping, inserts := cut%3 != 0, len(link.Inserts())
+		if shipping {
 			link.Up()
+			amidShipping++
+		} else {
+			link.Down()
 		}
-		inserts := len(link.Inserts())
-		// Each cut comes under load, however slow the machine is.
-		chtest.Eventually(t, "the proxy takes rows", func() bool { return acceptedRows(proxy) > 0 })
-		time.Sleep(d.upTo(700 * time.Millisecond))
+		// However slow the machine is, the cut comes under load.
+		chtest.Eventually(t, "rows flow", func() bool { return acceptedRows(proxy) > 0 && (!shipping || len(link.Inserts()) > inserts) })
+		time.Sleep(d.upTo(500 * time.Millisecond))
 		if d.percent(20) {
 			// What a crashed process left unsynced must be synced before a repeat of it gets an ack.
 			proxy.Restart()
@@ -54,20 +55,14 @@ func cutPowerUnderLoad(t *testing.T, cuts int, env ...string) *findings {
 		}
 		proxy.Kill()
 		disk.cutPower()
-		if len(link.Inserts()) > inserts {
-			amidShipping++
-		}
 		proxy.Start()
 	}
 	link.Up()
 	stop()
-	proxy.Flush()
+	drain(t, proxy)
 
-	found := l.audit(t, proxy, rules{announced: announcements(t, proxy, link)})
+	found := l.audit(t, proxy, rules{sends: sendsOf(t, proxy, link)})
 	t.Logf("seed %d: %d cuts, %d of them amid shipping, %d rows acknowledged; %s", seed, cuts, amidShipping, l.keptRows(), found)
-	if amidShipping == 0 && cuts > 1 {
-		t.Error("no cut came amid shipping")
-	}
 	return found
 }
 
