@@ -36,7 +36,7 @@ type sendCommand struct {
 func (sendCommand) Help() string {
 	return `Exits 0 only when every row is acknowledged. It waits out restarts of the proxy and a full log.
 
-A file is checked whole before any of it is stored. Run again, the same file at the same path goes on where it stopped, for as long as the proxy remembers it (30 days). A file that has changed or grown is a new file and is loaded whole; to load only its new rows, give the same --stream on every run.
+A file is checked whole before any of it is stored. Run again, the same file at the same path goes on where it stopped, for as long as the proxy remembers it (30 days, even if the table is emptied). A file that has changed or grown is a new file and is loaded whole; to load only its new rows, give the same --stream on every run.
 
 Standard input is stored as it comes and stops at the first bad row, unless --on-error=quarantine.
 

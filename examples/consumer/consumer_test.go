@@ -64,9 +64,11 @@ func TestEachMessageLandsOnceWhateverDies(t *testing.T) {
 		grow()
 		proxy.Restart()
 		c.Partition = file
-		for n, err := 1, error(nil); n > 0; {
-			if n, err = c.Step(t.Context()); err != nil {
+		for {
+			if n, err := c.Step(t.Context()); err != nil {
 				t.Fatal(err)
+			} else if n == 0 {
+				break
 			}
 		}
 	}
