@@ -82,7 +82,7 @@ func (e *Encoder) AppendMoment(dst []byte, m *Moment) ([]byte, Outcome) {
 		seconds -= int64(m.Offset)
 	case e.zone == nil:
 		return dst, Unsure
-	case e.Kind == chtype.DateTime && seconds < -secondsPerDay: // too early in any zone
+	case e.Kind == chtype.DateTime && (seconds < -secondsPerDay || seconds > math.MaxUint32+secondsPerDay): // clamped in any zone
 	default:
 		var found Outcome
 		seconds, found = e.zone.instant(seconds)
@@ -120,7 +120,10 @@ func (e *Encoder) AppendUnix(dst []byte, seconds int64, nanos int) ([]byte, Outc
 		return dst, TooLarge
 	}
 	if seconds < firstDay*secondsPerDay || seconds >= (lastDay+1)*secondsPerDay {
-		return dst, Unsure // some versions clamp, others do not
+		if e.Scale > 7 || seconds < year1 || seconds >= year10000 {
+			return dst, Unsure
+		}
+		outcome = Lossy // stored, but outside the range that the type promises to show
 	}
 	return appendFixed(dst, uint64(seconds*powersOfTen[e.Scale]+int64(uint32(nanos)/tick)), 8), outcome
 }

@@ -95,7 +95,12 @@ func (e *Encoder) appendDateTime(dst, text []byte, syntax timeSyntax) ([]byte, O
 			return dst, Invalid
 		}
 		return e.appendBasicMoment(dst, &m)
-	case len(c) > 0 && !c.offset(&m), m.Year == 0, m.Month == 0, m.Day == 0:
+	case m.Year == 0 || m.Month == 0 || m.Day == 0:
+		return dst, Unsure
+	case len(c) > 0 && !c.offset(&m):
+		if rest := bytes.TrimLeft(c, " "); len(rest) > 0 && (rest[0] == ',' || rest[0] == '[') || isForeignWord(rest) {
+			return dst, Invalid
+		}
 		return dst, Unsure
 	case !m.ValidDate():
 		return dst, Invalid
@@ -247,24 +252,30 @@ func (e *Encoder) appendEpoch(dst, text []byte, n int) ([]byte, Outcome) {
 	return e.AppendUnix(dst, int64(atoi(text[:whole])), nanos)
 }
 
-// unknownTime judges a text that is none of the spellings above. One that starts with a word which
-// is no part of a date is surely not a time.
+// unknownTime judges a text that is none of the spellings above. It is surely no time if it has
+// neither a digit nor the name of a month or a day, or starts with what no part of a time does.
 func unknownTime(text []byte) Outcome {
-	n := 0
-	for n < len(text) && isLetter(text[n]) {
-		n++
-	}
-	known := func(name string) bool { return bytes.EqualFold(text[:3], []byte(name[:3])) }
-	if n >= 3 && (slices.ContainsFunc(monthNames, known) || slices.ContainsFunc(dayNames, known)) {
-		return Unsure
-	}
-	if n > 4 || !bytes.ContainsAny(text, "0123456789") && (n == len(text) || len(text) < 4) || countDigits(text) == 3 {
+	if isForeignWord(text) || countDigits(text) == 3 {
 		return Invalid
 	}
-	return Unsure
+	for i, c := range text {
+		if isDigit(c) || isLetter(c) && startsLikeName(text[i:]) {
+			return Unsure
+		}
+	}
+	return Invalid
 }
 
-const year10000 = 253402300800
+// isForeignWord reports whether text starts with a word that the best-effort parser does not know.
+func isForeignWord(text []byte) bool {
+	return len(text) >= 3 && isLetter(text[0]) && isLetter(text[1]) && isLetter(text[2]) && !startsLikeName(text) &&
+		!slices.Contains([]string{"utc", "gmt", "msk", "msd"}, strings.ToLower(string(text[:3])))
+}
+
+func startsLikeName(text []byte) bool {
+	same := func(name string) bool { return len(text) >= 3 && bytes.EqualFold(text[:3], []byte(name[:3])) }
+	return slices.ContainsFunc(monthNames, same) || slices.ContainsFunc(dayNames, same)
+}
 
 // appendBasic reads what the basic parser takes besides standardTime: a date or Unix time.
 func (e *Encoder) appendBasic(dst, text []byte) ([]byte, Outcome) {

@@ -1,6 +1,7 @@
 package format
 
 import (
+	"bytes"
 	"math"
 	"math/big"
 	"math/bits"
@@ -62,10 +63,10 @@ func appendFloatWord(dst, text []byte, width int, precise bool, otherwise Outcom
 		pattern = 0x7ff8 << 48
 	default:
 		switch {
-		case len(word) == 0 && precise:
-			return dst, Invalid
 		case len(word) > 0 && (word[0] == '+' || word[0] == '-'):
 			return dst, Unsure
+		case precise && (len(word) < 8 || !bytes.ContainsAny(word, "eE")): // not just a very long exponent
+			return dst, Invalid
 		}
 		return dst, otherwise
 	}

@@ -97,7 +97,9 @@ func (d *decoder) jsonBare(e *Encoder) error {
 	if len(word) == 0 && d.AtEnd() {
 		return d.expected("a value")
 	}
-	if len(word) > 0 && word[0] == 'n' && e.Kind != chtype.String { // even "nan" may be taken for null
+	if string(word) == "null" && (e.Kind == chtype.Int || e.Kind == chtype.UInt) {
+		word = nil // zero, even where NULL does not stand for the default
+	} else if len(word) > 0 && word[0] == 'n' && e.Kind != chtype.String { // even "nan" may be taken for null
 		return d.doubt("a value of type "+e.Name+" spelt", word)
 	}
 	isBool := string(word) == "true" || string(word) == "false"
@@ -124,7 +126,11 @@ func (d *decoder) jsonBare(e *Encoder) error {
 		d.Out, outcome = e.appendMemberNumber(d.Out, word)
 	case chtype.Date, chtype.Date32, chtype.DateTime, chtype.DateTime64:
 		d.Out, outcome = e.appendTicks(d.Out, word)
-		outcome = max(outcome, unsureIf(isBool))
+		if isBool && e.Kind <= chtype.Date32 {
+			outcome = Unsure
+		} else if c := d.Peek(); len(word) == 0 && (c == '{' || c == '[') {
+			outcome = Invalid
+		}
 	default:
 	}
 	if len(word) == 0 {

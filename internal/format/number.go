@@ -166,7 +166,7 @@ func allZeros(runs ...[]byte) bool {
 func (e *Encoder) appendDecimal(dst, text []byte) ([]byte, Outcome) {
 	n, outcome := SplitNumber(text)
 	if len(text) == 0 {
-		return dst, Unsure
+		return appendZeros(dst, e.Width), Exact
 	} else if outcome != Exact {
 		return dst, outcome
 	}

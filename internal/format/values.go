@@ -92,6 +92,9 @@ func (d *decoder) valuesCell(cell int) error {
 		if err = d.quotedValue(e); err == nil || errors.Is(err, ErrLimit) || d.nearEnd() {
 			break
 		}
+		if refusal, ok := errors.AsType[*Error](err); ok && refusal.Code == outOfBound.code && kind == numberLiteral {
+			break // not an error of parsing, so the server does not try again
+		}
 		d.Pos, d.Out = start, d.Out[:written]
 		if err = d.castLiteral(e); err == nil && !d.nearEnd() {
 			d.wasCast[cell] |= kind
@@ -142,7 +145,13 @@ func (d *decoder) castLiteral(e *Encoder) error {
 	case d.TakeText("toDateTime"):
 		outcome = d.timeCall(e)
 	default:
-		d.Out, outcome = e.castWord(d.Out, d.Word())
+		word := d.Word()
+		if isLetter(c) && !bytes.ContainsAny(word, "+-") && !mayNameConstant(word) {
+			return d.refuse(unknownIdentifier, "strings take single quotes; this is the name of a column:", word)
+		}
+		if d.Out, outcome = e.castWord(d.Out, word); nullable && outcome > Lossy {
+			outcome = Unsure
+		}
 	}
 	if d.Pos == start {
 		return d.judge(e, d.ahead(), Unsure)
@@ -154,6 +163,6 @@ func (d *decoder) castLiteral(e *Encoder) error {
 func mayNameConstant(name []byte) bool {
 	name = bytes.ToLower(name)
 	return bytes.ContainsRune(name, '\\') || slices.ContainsFunc(
-		[]string{"cur", "now", "today", "local", "utc", "user", "session", "schema", "database", "true", "false", "null"},
+		[]string{"cur", "now", "today", "local", "utc", "user", "session", "schema", "database", "true", "false", "null", "inf", "nan", "default"},
 		func(prefix string) bool { return bytes.HasPrefix(name, []byte(prefix)) })
 }

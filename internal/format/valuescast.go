@@ -45,7 +45,9 @@ func (e *Encoder) castString(dst, text []byte, o *options) ([]byte, Outcome) {
 
 // castWord appends a number, true or false as a value of e's type.
 func (e *Encoder) castWord(dst, word []byte) ([]byte, Outcome) {
-	if e.isNumber() && string(word) == "true" {
+	if e.Kind == chtype.String && (string(word) == "true" || string(word) == "false") {
+		return appendString(dst, word), Exact
+	} else if e.isNumber() && string(word) == "true" {
 		return e.Append(dst, []byte("1"))
 	} else if e.isNumber() && string(word) == "false" {
 		return e.Append(dst, []byte("0"))
@@ -100,7 +102,11 @@ func (e *Encoder) castInteger(dst []byte, v int64) ([]byte, Outcome) {
 	case chtype.String, chtype.Bool:
 		dst, outcome = e.Append(dst, text)
 	case chtype.Enum:
-		dst, outcome = e.appendMemberNumber(dst, text)
+		if dst, outcome = e.appendMemberNumber(dst, text); outcome == Invalid {
+			return dst, Invalid
+		}
+	case chtype.UUID:
+		return dst, Invalid
 	case chtype.Date, chtype.DateTime:
 		dst, outcome = e.appendTicks(dst, text)
 	default:

@@ -15,6 +15,9 @@ const (
 	firstDay, lastDay   = -25567, 120529
 )
 
+// The Unix times at which years of four digits start and end.
+const year1, year10000 = -62135596800, 253402300800
+
 // zone turns wall-clock times into instants the way ClickHouse does. time.Date will not serve: it
 // leaves open which instant a time in a gap or an overlap gets, and it is slower.
 type zone struct {
@@ -69,8 +72,8 @@ func loadZone(name string) *zone {
 // instant returns the Unix time at which the zone's clocks show wall, itself counted like Unix
 // time. In a gap or an overlap that is the earlier candidate; for a gap the outcome is Lossy.
 func (z *zone) instant(wall int64) (int64, Outcome) {
-	if wall < -secondsPerDay && z.location != time.UTC {
-		return wall, Unsure // builds of the zone database disagree about the time before 1970
+	if (wall < -secondsPerDay || wall >= lastDay*secondsPerDay) && z.location != time.UTC {
+		return wall, Unsure // builds of the zone database disagree before 1970, and periods ends
 	}
 	low, high := 0, len(z.periods)
 	if high == 1 {
