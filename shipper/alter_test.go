@@ -113,15 +113,22 @@ func TestAValueThatTheNewTypeCannotHoldIsQuarantinedAlone(t *testing.T) {
 }
 
 func TestAnAlterAfterALostReplyDoublesNothing(t *testing.T) {
-	r := newRig(t, dedup, "")
+	r := newRig(t, "(id UInt64, s String, twice UInt64 DEFAULT id * 2) ENGINE = MergeTree ORDER BY id "+chtest.Dedup, "")
 	r.link.OnRequest(closeRecords(relay))
-	r.post(`{"id":1,"s":"10"}`)
+	r.post(`{"id":1,"s":"10","twice":2}`)
 	r.landInDoubt(1)
 	r.db.SQL("ALTER TABLE t MODIFY COLUMN s UInt8")
 	r.proxy.Start()
 	r.expectIDs("[1]")
-	r.expectCounts(0, 0)
 	r.expectSteadyTokens()
+
+	// An omitted DEFAULT makes the rows go with flags after the ALTER.
+	r.postIDs(2)
+	r.landInDoubt(2)
+	r.db.SQL("ALTER TABLE t MODIFY COLUMN s UInt16")
+	r.proxy.Start()
+	r.expectIDs("[1,2]")
+	r.expectCounts(0, 0)
 }
 
 func TestVerbatimBatchesFollowAnAlterToo(t *testing.T) {

@@ -39,7 +39,7 @@ type doubt struct {
 // tokenSettles reports whether sending the load again is harmless whether or not it has landed.
 func (w *worker) tokenSettles(ctx context.Context, l leg, flight wal.Flight) bool {
 	d := w.trip.doubt
-	same := l.unfit == nil && l.piece.To == flight.To && l.digest == flight.Digest
+	same := l.unfit == nil && l.piece.To == flight.To && sameRows(l.digest, flight.Digest)
 	if flight.Window == localWindow && flight.Endpoint != l.endpoint.ID() {
 		return false
 	}
@@ -110,6 +110,12 @@ func (w *worker) settle(ctx context.Context, l leg, flight wal.Flight) (unsent b
 		return false, w.confirm(l, piece, 0, 0)
 	case d.short && !r.readable:
 		return false, w.spend(l, piece, 0)
+	}
+	if l.digest != flight.Digest && w.tokenSettles(ctx, l, flight) {
+		// An ALTER has made us add flags to the rows. Other bytes would get another token, but
+		// here that would double them, and the rows are the same.
+		l.digest = flight.Digest
+		return false, w.send(ctx, l, &flight)
 	}
 	w.possibleDuplicate(l, piece, "neither its token nor the server's records can tell whether it landed")
 	return true, l.cargo.Return()

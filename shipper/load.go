@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"strings"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/catalog"
 	"github.com/chproxy-wal/chproxy-wal/segment"
@@ -16,7 +17,9 @@ type load struct {
 	piece  segment.Piece
 	totals segment.Totals
 	// digest ends the token. It changes whenever the bytes of the rows do.
-	digest    string
+	digest string
+	// flags ends the digest if flags were added to the rows: see fromInput.
+	flags     string
 	statement string
 	// settings are the caller's.
 	settings map[string]string
@@ -46,7 +49,7 @@ func (w *worker) prepare(cargo *wal.Cargo, table *catalog.Table, piece segment.P
 	var err error
 	if layout := cargo.Header.Layout; layout.HasRows() {
 		l.settings = layout.Settings
-		variant, err = w.prepareRows(l, table, storedRows{layout.Columns, piece.WriteData, piece.WriteFrames}, cargo.Rename)
+		err = w.prepareRows(l, table, storedRows{layout.Columns, piece.WriteData, piece.WriteFrames}, cargo.Rename)
 	} else if layout != nil {
 		err = prepareVerbatim(l, table, cargo)
 	} else {
@@ -64,8 +67,18 @@ func (w *worker) prepare(cargo *wal.Cargo, table *catalog.Table, piece segment.P
 	if round := cargo.Progress().Round; round > 0 {
 		variant = fmt.Appendf(variant, "round %d", round)
 	}
-	l.digest = l.piece.Digest(variant)
+	l.digest = l.piece.Digest(variant) + l.flags
 	return l, nil
+}
+
+// flagsMark starts the part of a digest that tells two encodings of the same rows apart.
+const flagsMark = "x"
+
+// sameRows reports whether two digests of a piece differ at most in their flags.
+func sameRows(a, b string) bool {
+	a, _, _ = strings.Cut(a, flagsMark)
+	b, _, _ = strings.Cut(b, flagsMark)
+	return a == b
 }
 
 func (l *load) writeHeader(dst io.Writer) error {

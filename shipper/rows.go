@@ -3,6 +3,7 @@ package shipper
 import (
 	"encoding/binary"
 	"fmt"
+	"hash/crc32"
 	"io"
 	"slices"
 	"strings"
@@ -25,11 +26,11 @@ type storedRows struct {
 	data, frames func(io.Writer) error
 }
 
-// prepareRows writes the statement for stored rows, and returns what makes the bytes differ from theirs.
+// prepareRows writes the statement for stored rows.
 //
 // Rows of an unchanged table go straight in under a typed header. All others go through input(),
 // which reads them by the old structure whatever the table is by then, and casts as an ALTER does.
-func (w *worker) prepareRows(l *load, table *catalog.Table, rows storedRows, rename map[string]string) (variant []byte, err error) {
+func (w *worker) prepareRows(l *load, table *catalog.Table, rows storedRows, rename map[string]string) (err error) {
 	layout := chtype.Layout(rows.columns)
 	change := compare(layout, rows.columns, table.Columns, rename)
 	l.altered, l.frames = change.matters, rows.frames
@@ -42,11 +43,11 @@ func (w *worker) prepareRows(l *load, table *catalog.Table, rows storedRows, ren
 		var cells []cellUse
 		if slices.Contains(change.targets, "") || slices.ContainsFunc(layout, hasExpression) {
 			if cells, err = survey(layout, rows.data); err != nil {
-				return nil, err
+				return err
 			}
 		}
 		if l.dropped, l.unfit = change.vanished(layout, cells, rename); l.unfit != nil {
-			return nil, nil
+			return nil
 		}
 		for i, column := range layout {
 			if hasExpression(column) && cells[i].marked {
@@ -55,7 +56,7 @@ func (w *worker) prepareRows(l *load, table *catalog.Table, rows storedRows, ren
 		}
 		if len(flagged) > 0 {
 			l.frames = compressed(withFlags(layout, flagged, rows.data))
-			variant = fmt.Appendf(nil, "flags %v", flagged)
+			l.flags = fmt.Sprintf("%s%08x", flagsMark, crc32.ChecksumIEEE(fmt.Append(nil, flagged)))
 		}
 		source, layout = fromInput(layout, rows.columns, change.targets, flagged)
 	}
@@ -65,7 +66,7 @@ func (w *worker) prepareRows(l *load, table *catalog.Table, rows storedRows, ren
 		formatName, l.header = typedFormat, typedHeader(layout)
 	}
 	l.statement = statement(table, change.targets, source, formatName)
-	return variant, nil
+	return nil
 }
 
 // statement writes an INSERT into those of the columns that are not "".

@@ -71,8 +71,7 @@ func (w *worker) prepareUnchecked(l *load, table *catalog.Table) (variant []byte
 			return err
 		})
 	}
-	flags, err := w.prepareRows(l, table, storedRows{table.Columns, data, compressed(data)}, nil)
-	return append(variant, flags...), err
+	return variant, w.prepareRows(l, table, storedRows{table.Columns, data, compressed(data)}, nil)
 }
 
 // transcoder turns verbatim batches into stored rows. Neighbours mostly share a statement, so it

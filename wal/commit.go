@@ -109,6 +109,7 @@ func (q *Queue) write(group []*ticket) int {
 		t.err = err
 	}
 	q.store.space.settle(&q.share, grown-reserved)
+	q.growReserve()
 	switch s := q.store; {
 	case errors.Is(err, ErrClosed):
 	case err != nil:
@@ -180,9 +181,6 @@ func (q *Queue) writeRecord(group []*ticket) (grown int64, err error) {
 		}
 	}
 	q.store.noteWrite(nil)
-	if time.Since(open.created) > backlogAge {
-		q.store.makeReserve()
-	}
 	return q.publish(group), nil
 }
 

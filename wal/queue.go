@@ -175,12 +175,12 @@ func (s *Store) Flush(ctx context.Context) error {
 // SetStalled says whether shipping is waiting out an error. Callers who wait only for a verdict
 // then get their ack.
 func (q *Queue) SetStalled(stalled bool) {
-	if stalled {
-		q.store.makeReserve()
-	}
 	q.mu.Lock()
-	defer q.mu.Unlock()
 	q.setHalted(stalled, q.paused)
+	q.mu.Unlock()
+	if stalled {
+		q.growReserve()
+	}
 }
 
 func (q *Queue) setHalted(stalled, paused bool) {

@@ -11,35 +11,54 @@ import (
 	"time"
 )
 
-// backlogAge is the age of an open segment that shows that shipping is not keeping up.
-const backlogAge = 5 * time.Second
+const (
+	// A queue has a backlog when its oldest segment is this old, or it has more than so many.
+	backlogAge      = 5 * time.Second
+	backlogSegments = 4
+	// leastReserve has room for a small entry's directory, log and note.
+	leastReserve = 32 << 10
+)
 
 // reserve is a file that is deleted when the disk is full and rows must go to quarantine, or keys
-// must be saved, before draining can go on. It exists only beside a backlog.
+// must be saved, before draining can go on. It exists only beside a backlog, and grows with it.
 type reserve struct {
 	mu sync.Mutex
-	// made is set once this process has tried to make the file.
-	made atomic.Bool
+	// aim is the size that the file was last meant to have.
+	aim atomic.Int64
 	// inUse keeps intake from taking the space that was just freed.
 	inUse atomic.Bool
 }
 
-func (s *Store) makeReserve() {
-	if s.reserve.made.Load() || !s.reserve.mu.TryLock() {
+// growReserve is cheap unless the backlog has doubled.
+func (q *Queue) growReserve() {
+	q.mu.Lock()
+	backlog := len(q.segments) > backlogSegments || len(q.segments) > 0 && (q.stalled || q.paused || time.Since(q.segments[0].created) > backlogAge)
+	q.mu.Unlock()
+	if !backlog {
+		return
+	}
+	s := q.store
+	aim := leastReserve + s.space.total()/8
+	most := max(leastReserve, s.options.SegmentBytes)
+	if last := s.reserve.aim.Load(); last >= most || aim < 2*last || !s.reserve.mu.TryLock() {
 		return
 	}
 	defer s.reserve.mu.Unlock()
-	s.reserve.made.Store(true)
-	s.fillReserve(min(s.options.SegmentBytes, s.options.MaxBytes/32, s.freeBytes()/8))
+	s.reserve.aim.Store(aim)
+	s.fillReserve(min(aim, most))
 }
 
-// fillReserve keeps a file that is there, and as much of a new one as there is room for. The
-// bytes are random, since some filesystems would not store zeros.
+// fillReserve makes the file as nearly that large as there is room for. The bytes are random,
+// since some filesystems would not store zeros.
 func (s *Store) fillReserve(size int64) {
-	if file, err := os.OpenFile(s.path(reserveFile), os.O_WRONLY|os.O_CREATE|os.O_EXCL, filePerm); err == nil {
-		_, _ = io.CopyN(file, rand.Reader, size)
-		_ = file.Close()
+	file, err := os.OpenFile(s.path(reserveFile), os.O_WRONLY|os.O_CREATE, filePerm)
+	if err != nil {
+		return
 	}
+	if end, err := file.Seek(0, io.SeekEnd); err == nil {
+		_, _ = io.CopyN(file, rand.Reader, max(0, size-end))
+	}
+	_ = file.Close()
 }
 
 func (s *Store) dropReserveIfEmpty() {
@@ -48,7 +67,7 @@ func (s *Store) dropReserveIfEmpty() {
 	}
 	s.reserve.mu.Lock()
 	defer s.reserve.mu.Unlock()
-	s.reserve.made.Store(false)
+	s.reserve.aim.Store(0)
 	_ = os.Remove(s.path(reserveFile)) // mostly there is none
 }
 

@@ -149,7 +149,7 @@ func TestRetainedPiecesKeepTheirTokensAndGiveWay(t *testing.T) {
 }
 
 func TestAFullDiskHasRoomToQuarantineWhatBlocksItsDraining(t *testing.T) {
-	r := fresh(t, Options{SegmentBytes: 64 << 10})
+	r := fresh(t, Options{})
 	r.add("bad", "good")
 	r.q.SetStalled(true)
 	defer failpoint.Set(func(point failpoint.Point, _ string, step func() error) error {
@@ -159,7 +159,7 @@ func TestAFullDiskHasRoomToQuarantineWhatBlocksItsDraining(t *testing.T) {
 		return step()
 	})()
 	r.reject(r.take(), 1)
-	if info, err := os.Stat(r.path(reserveFile)); err != nil || info.Size() != 64<<10 {
+	if info, err := os.Stat(r.path(reserveFile)); err != nil || info.Size() < leastReserve {
 		t.Fatalf("the reserve was not made again: %v", err)
 	}
 	_, err := r.Replay(r.Quarantine()[0].ID, nil)
