@@ -156,12 +156,20 @@ func (e *Encoder) skipsMark() bool {
 	return e.Kind != chtype.String && e.Kind != chtype.FixedString
 }
 
-// linePrefix reads what precedes the data rows of CSV and TabSeparated.
-func (d *decoder) linePrefix(line lineReader) error {
+// skipMark consumes a byte order mark, where a format that goes by position drops one.
+func (d *decoder) skipMark() error {
 	if first := d.cells[d.order[0]].Encoder; (d.syntax.names || first.skipsMark()) && d.TakeText(byteOrderMark) {
 		if d.AtEnd() || !d.syntax.names && (!first.known || first.Kind == chtype.JSON) {
 			return d.doubt("a byte order mark before", d.ahead())
 		}
+	}
+	return nil
+}
+
+// linePrefix reads what precedes the data rows of CSV and TabSeparated.
+func (d *decoder) linePrefix(line lineReader) error {
+	if err := d.skipMark(); err != nil {
+		return err
 	}
 	for i := 0; i < d.skipLines && !d.AtEnd(); i++ {
 		if _, err := line(d, ignoreField); err != nil {

@@ -9,7 +9,9 @@ func readJSONCompact(d *decoder) error {
 }
 
 func (d *decoder) compactPrefix() error {
-	d.TakeText(byteOrderMark)
+	if err := d.skipMark(); err != nil {
+		return err
+	}
 	return d.readHeader((*decoder).compactLine)
 }
 

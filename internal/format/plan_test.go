@@ -76,6 +76,22 @@ func TestACastInValuesBearsOnTheColumnsLaterRows(t *testing.T) {
 	c.require(0.7, 0)
 }
 
+func TestAByteOrderMarkIsDroppedWhereTheServerDropsIt(t *testing.T) {
+	t.Parallel()
+	c := newCourt(t, chtest.Shared(t))
+	for _, column := range []string{"v UInt8", "v String"} {
+		var inserts []insert
+		for format, body := range map[string]string{
+			"JSONEachRow": `{"v":1}`, "JSONCompactEachRow": "[1]", "JSONCompactEachRowWithNames": `["v"][1]`,
+			"CSV": "1", "CSVWithNames": "v\n1", "TSV": "1", "Values": "(1)",
+		} {
+			inserts = append(inserts, insert{format: format, body: byteOrderMark + body})
+		}
+		c.try(column, inserts...)
+	}
+	c.require(1, 1)
+}
+
 func TestSettingsAreHonouredOrLeftToTheServer(t *testing.T) {
 	t.Parallel()
 	type values = map[string]string
