@@ -99,7 +99,7 @@ func (c census) span(b *batch) (fewest, most int) {
 // audit compares the ledger with the tables and the quarantine. Nothing may be on its way.
 func (l *ledger) audit(t *testing.T, proxy doer, r rules) *findings {
 	t.Helper()
-	f, stored, held, reasons := &findings{}, census{}, census{}, map[int]string{}
+	f, stored, held, holders := &findings{}, census{}, census{}, map[int]report.Entry{}
 	for _, table := range l.tables {
 		l.readTable(f, table, stored)
 	}
@@ -113,11 +113,11 @@ func (l *ledger) audit(t *testing.T, proxy doer, r rules) *findings {
 				f.fault("entry %s holds the row %v, which nobody sent there", entry.ID, id)
 			}
 			held[id]++
-			reasons[id.batch] = fmt.Sprintf("%+v", entry)
+			holders[id.batch] = entry
 		}
 	}
 	for _, b := range l.batches {
-		f.judge(b, stored, held, reasons[b.number], r)
+		f.judge(b, stored, held, holders[b.number], r)
 	}
 	return f
 }
@@ -164,7 +164,7 @@ const (
 	violatedConstraint = 469
 )
 
-func (f *findings) judge(b *batch, stored, held census, reason string, r rules) {
+func (f *findings) judge(b *batch, stored, held census, entry report.Entry, r rules) {
 	fewest, most := stored.span(b)
 	fewestHeld, mostHeld := held.span(b)
 	// A request that names a column which is gone is one that ClickHouse would refuse too.
@@ -179,8 +179,9 @@ func (f *findings) judge(b *batch, stored, held census, reason string, r rules) 
 		f.fault("%s was acknowledged and is lost%s", b, r.sends[b.number])
 	case most > 0 && fewest == 0, mostHeld != fewestHeld:
 		f.fault("%s is not whole: %d to %d copies stored, %d to %d in quarantine", b, fewest, most, fewestHeld, mostHeld)
-	case most > 0 && mostHeld > 0, mostHeld > 1:
-		f.fault("%s is stored %d times and in quarantine %d times: %s", b, most, mostHeld, reason)
+	// A stale batch in doubt cannot be sent again to find out, so its entry must own up to the doubt.
+	case most > 0 && mostHeld > 0 && (!stale || !entry.MayHaveLanded), mostHeld > 1:
+		f.fault("%s is stored %d times and in quarantine %d times: %+v%s", b, most, mostHeld, entry, r.sends[b.number])
 	case most > allowed:
 		f.fault("%s is stored %d times; window %t%s", b, most, b.table.window, r.sends[b.number])
 	case most+mostHeld > 0 && !b.kept && !b.unsure:
@@ -188,7 +189,7 @@ func (f *findings) judge(b *batch, stored, held census, reason string, r rules) 
 	case most > 0 && b.poison && !r.pardoned:
 		f.fault("%s got past the constraint", b)
 	case mostHeld > 0 && !stale && (!b.poison || r.pardoned):
-		f.fault("%s is in quarantine though it is innocent: %s", b, reason)
+		f.fault("%s is in quarantine though it is innocent: %+v", b, entry)
 	}
 
 	if b.refusal != nil {
