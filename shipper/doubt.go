@@ -36,26 +36,53 @@ type doubt struct {
 	failedLooks int
 }
 
-// tokenSettles reports whether sending the load again is harmless whether or not it has landed.
-func (w *worker) tokenSettles(ctx context.Context, l leg, flight wal.Flight) bool {
-	d := w.trip.doubt
-	same := l.unfit == nil && l.piece.To == flight.To && sameRows(l.digest, flight.Digest)
-	if flight.Window == localWindow && flight.Endpoint != l.endpoint.ID() {
-		return false
-	}
-	if !same || d.short || d.needsRecords || flight.Window == "" || flight.Window != windowOf(l.table) {
-		return false
-	}
-	for _, sink := range l.table.Sinks {
-		if sink.MergeTree() && !remembers(ctx, l.endpoint, sink, flight.Since) {
-			return false
+// resolve takes a flight in doubt one move further. It reports true if the piece is to be taken as
+// unsent, and has then ended the flight.
+func (w *worker) resolve(ctx context.Context, l leg, flight wal.Flight) (unsent bool, err error) {
+	if l.digest == flight.Digest {
+		if settles, err := w.tokenSettles(ctx, l, flight); err != nil {
+			return false, err
+		} else if settles {
+			return false, w.send(ctx, l, &flight)
 		}
 	}
-	return true
+	return w.settle(ctx, l, flight)
 }
 
-// settle asks the server's records what became of a flight. It reports true if the piece is to be
-// taken as unsent, and has then ended the flight.
+// tokenSettles reports whether sending the load again is harmless whether or not it has landed.
+func (w *worker) tokenSettles(ctx context.Context, l leg, flight wal.Flight) (bool, error) {
+	d := w.trip.doubt
+	same := l.unfit == nil && l.piece.To == flight.To && sameRows(l.digest, flight.Digest)
+	known := flight.Window != "" && flight.Window == windowOf(l.table) && (flight.Window != localWindow || flight.Endpoint == l.endpoint.ID())
+	if !same || !known || d.short || d.needsRecords {
+		return false, nil
+	}
+	for _, sink := range l.table.Sinks {
+		if !sink.MergeTree() {
+			continue
+		}
+		if alive, err := remembers(ctx, l.endpoint, sink, flight.Since); !alive {
+			return false, w.failedLook(ctx, l, err)
+		}
+	}
+	return true, nil
+}
+
+// failedLook returns the error of a question about a flight, so that it is asked again. When a
+// server that is up keeps failing them, it returns nil, and no answer has to do.
+func (w *worker) failedLook(ctx context.Context, l leg, err error) error {
+	if err == nil {
+		return nil
+	}
+	if ctx.Err() == nil && l.endpoint.Ping(ctx) == nil {
+		if w.trip.doubt.failedLooks++; w.trip.doubt.failedLooks >= maxFailedLooks {
+			return nil
+		}
+	}
+	return fmt.Errorf("asking whether an insert landed: %w", err)
+}
+
+// settle is resolve by the server's records.
 func (w *worker) settle(ctx context.Context, l leg, flight wal.Flight) (unsent bool, err error) {
 	d := &w.trip.doubt
 	piece := l.piece.Piece(l.piece.From, flight.To)
@@ -64,10 +91,8 @@ func (w *worker) settle(ctx context.Context, l leg, flight wal.Flight) (unsent b
 		rows = 0
 	}
 	r, err := readRecords(ctx, l.endpoint, l.table.Name, l.queryID(piece), flight)
-	if err != nil {
-		if d.failedLooks++; d.failedLooks < maxFailedLooks || ctx.Err() != nil || l.endpoint.Ping(ctx) != nil {
-			return false, fmt.Errorf("asking whether an insert landed: %w", err)
-		}
+	if err := w.failedLook(ctx, l, err); err != nil {
+		return false, err
 	}
 	if r.running {
 		d.quiet = time.Time{}
@@ -110,8 +135,14 @@ func (w *worker) settle(ctx context.Context, l leg, flight wal.Flight) (unsent b
 		return false, w.confirm(l, piece, 0, 0)
 	case d.short && !r.readable:
 		return false, w.spend(l, piece, 0)
+	case l.unfit != nil:
+		// Its flight goes with it, so that a replay is in the same doubt.
+		l.piece = piece
+		return false, w.reject(l, *l.unfit)
 	}
-	if l.digest != flight.Digest && w.tokenSettles(ctx, l, flight) {
+	if settles, err := w.tokenSettles(ctx, l, flight); err != nil {
+		return false, err
+	} else if settles {
 		// An ALTER has made us add flags to the rows. Other bytes would get another token, but
 		// here that would double them, and the rows are the same.
 		l.digest = flight.Digest

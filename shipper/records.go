@@ -101,10 +101,10 @@ func readRecords(ctx context.Context, endpoint *clickhouse.Endpoint, table segme
 
 // remembers reports whether a table would surely still know a token that it got at the given time.
 // Its window counts blocks, ours and everyone else's, and block numbers bound how many have come since.
-func remembers(ctx context.Context, endpoint *clickhouse.Endpoint, sink catalog.Sink, since time.Time) bool {
+func remembers(ctx context.Context, endpoint *clickhouse.Endpoint, sink catalog.Sink, since time.Time) (bool, error) {
 	// The margin is for the resend to get there.
 	if sink.Seconds > 0 && time.Since(since) > time.Duration(sink.Seconds)*time.Second*9/10 {
-		return false
+		return false, nil
 	}
 	// A replicated table numbers each partition's blocks apart, any other all of them together.
 	counter := "1"
@@ -120,5 +120,8 @@ func remembers(ctx context.Context, endpoint *clickhouse.Endpoint, sink catalog.
 		SELECT %s AS counter, max(max_block_number) - maxIf(max_block_number, modification_time < %s) AS later
 		FROM system.parts WHERE database = %s AND table = %s GROUP BY counter)`,
 		counter, serverTime(since), clickhouse.QuoteString(sink.Name.Database), clickhouse.QuoteString(sink.Name.Name)))
-	return err == nil && later.N < sink.Window
+	if closedToUs(err) {
+		return false, nil
+	}
+	return err == nil && later.N < sink.Window, err
 }

@@ -88,10 +88,7 @@ func (w *worker) step(ctx context.Context, cargo *wal.Cargo) (err error) {
 	}
 
 	if progress.Flight != nil {
-		if l.digest == progress.Flight.Digest && w.tokenSettles(ctx, l, *progress.Flight) {
-			return w.send(ctx, l, progress.Flight)
-		}
-		if unsent, err := w.settle(ctx, l, *progress.Flight); !unsent || err != nil {
+		if unsent, err := w.resolve(ctx, l, *progress.Flight); !unsent || err != nil {
 			return err
 		}
 	}
