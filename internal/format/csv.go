@@ -1,6 +1,8 @@
 package format
 
 import (
+	"bytes"
+
 	"github.com/chproxy-wal/chproxy-wal/internal/chtype"
 )
 
@@ -64,7 +66,11 @@ func (d *decoder) csvString() []byte {
 		text, _ := d.CSVQuoted()
 		return text
 	}
-	return d.CSVBare(d.delimiter)
+	start := d.Pos
+	if text := d.CSVBare(d.delimiter); !d.AtEnd() {
+		return text
+	}
+	return d.In[start:] // it trims only a field that something ends
 }
 
 func (d *decoder) csvLine(visit func(*decoder, int, []byte) error) (int, error) {
@@ -202,18 +208,27 @@ func (d *decoder) csvValue(e *Encoder) error {
 	return d.judge(e, d.In[start:d.Pos], max(least, outcome))
 }
 
-// csvTuple reads a tuple, each of whose elements is a field of its own.
+// csvTuple reads a tuple, each of whose elements is a field of its own. Around them the server skips
+// any white space, line breaks too.
 func (d *decoder) csvTuple(e *Encoder) error {
 	for i, elem := range e.Elems {
-		if d.skipBlanks(); i > 0 && !d.Take(d.delimiter) && (!d.variableWidth || !d.atLineEnd()) {
+		if d.skipBlanks(); i > 0 && !d.Take(d.delimiter) {
+			if d.SkipSpace() == d.delimiter || d.variableWidth {
+				return d.doubt("a tuple that a line's end cuts short, of type "+e.Name, nil)
+			}
 			return d.expected("'" + string(rune(d.delimiter)) + "' and the tuple's next element")
 		}
-		if d.skipBlanks(); d.atLineEnd() {
-			return d.doubt("a tuple that the line's end cuts short, of type "+e.Name, nil)
+		d.skipBlanks()
+		start := d.Pos
+		if d.SkipSpace(); d.Pos > start || d.AtEnd() {
+			return d.doubt("a tuple that a line's end cuts short, of type "+e.Name, nil)
 		}
 		if d.nullAsDefault && d.csvNull() {
 			d.Out = elem.appendZero(d.Out)
 		} else if err := d.csvValue(elem); err != nil {
+			if bytes.ContainsAny(d.In[start:d.Pos], "\r\f\v") {
+				return d.doubt("white space in a tuple's element:", d.In[start:d.Pos])
+			}
 			return err
 		}
 	}

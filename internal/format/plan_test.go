@@ -92,6 +92,24 @@ func TestAByteOrderMarkIsDroppedWhereTheServerDropsIt(t *testing.T) {
 	c.require(1, 1)
 }
 
+func TestWhatSurroundsAValue(t *testing.T) {
+	t.Parallel()
+	c := newCourt(t, chtest.Shared(t))
+	for columnType, value := range map[string]string{
+		"UUID": "3f2b8c1e9a474d05b6e371c0d5a98e24", "IPv4": "1.2.3.4", "IPv6": "::1", "Date": "2024-05-17", "DateTime": "2024-05-17 10:20:30",
+		"Bool": "true", "String": "a", "FixedString(2)": "a", "Enum8('a' = 1)": "a",
+	} {
+		var inserts []insert
+		for _, text := range []string{value, value + " ", value + "abcd", value + "\r", value + " \r"} {
+			inserts = append(inserts, insert{format: "CSV", columns: []string{"v"}, body: text},
+				insert{format: "TSV", columns: []string{"a"}, body: "['" + text + "']"})
+		}
+		inserts = append(inserts, insert{format: "Values", body: "(NULL, NULL, NULL)"})
+		c.try(strings.ReplaceAll("v @, a Array(@), t Tuple(@)", "@", columnType), inserts...)
+	}
+	c.require(0.6, 0.5)
+}
+
 func TestSettingsAreHonouredOrLeftToTheServer(t *testing.T) {
 	t.Parallel()
 	type values = map[string]string

@@ -123,6 +123,8 @@ func (d *decoder) quotedValue(e *Encoder) error {
 	case e.Kind == chtype.String || e.Kind == chtype.FixedString || e.Kind == chtype.Enum:
 	case d.Pos-start-2 != len(text):
 		return d.doubt("escapes in a value of type "+e.Name+":", d.In[start:d.Pos])
+	case e.Kind == chtype.UUID && len(text) > 32 && len(text) != 36: // what follows a UUID may be ignored
+		return d.judge(e, text, Unsure)
 	case e.isNumber():
 		return d.judge(e, d.In[start:d.Pos], Invalid)
 	}

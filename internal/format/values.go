@@ -83,7 +83,10 @@ func (d *decoder) valuesCell(cell int) error {
 			return d.doubt("DEFAULT for a column of type "+e.Name+" before", d.ahead())
 		}
 	case e.Kind != chtype.Nullable && e.known && d.nullAsDefault && d.takeKeyword("null"):
-		if d.Out = d.appendOmitted(d.Out[:written-1], cell); d.wasCast[cell] != 0 && e.blanks&lowestDay != 0 {
+		if d.Default(); e.Kind == chtype.Enum {
+			d.Out = d.appendOmitted(d.Out[:written-1], cell)
+		}
+		if d.wasCast[cell] != 0 && e.blanks&lowestDay != 0 {
 			return d.doubt("NULL after a cast to "+e.Name+" before", d.ahead())
 		}
 	case kind != otherLiteral && d.wasCast[cell]&kind != 0:
