@@ -1,6 +1,7 @@
 package format
 
 import (
+	"bytes"
 	"slices"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/chtype"
@@ -165,9 +166,13 @@ func (d *decoder) jsonNamedTuple(e *Encoder) error {
 			return d.expected("',' or '}'")
 		}
 		d.SkipSpace()
+		before := d.Pos
 		key, err := d.JSONKey()
 		if err != nil {
 			return err
+		}
+		if bytes.IndexByte(d.In[before:d.Pos], '\\') >= 0 { // here the server reads SQL's escapes, not JSON's
+			return d.doubt("escapes in the name of a tuple's element:", d.In[before:d.Pos])
 		}
 		i := slices.IndexFunc(e.Fields, func(field string) bool { return field == string(key) })
 		switch {

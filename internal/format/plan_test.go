@@ -107,6 +107,7 @@ func TestWhatSurroundsAValue(t *testing.T) {
 		inserts = append(inserts, insert{format: "Values", body: "(NULL, NULL, NULL)"})
 		c.try(strings.ReplaceAll("v @, a Array(@), t Tuple(@)", "@", columnType), inserts...)
 	}
+	c.try("t Tuple(p UInt8)", insert{format: "JSONEachRow", body: `{"t":{"\u0070":1}}`}, insert{format: "JSONEachRow", body: `{"t":{"\Np":1}}`})
 	c.require(0.6, 0.5)
 }
 
