@@ -6,8 +6,9 @@ import (
 )
 
 const (
-	// frameBytes is how much data goes into a frame. Larger frames compress no better.
-	frameBytes = 256 << 10
+	// frameBytes is how much data goes into a frame. Larger frames compress hardly better, and past
+	// one zstd block the encoder copies its input to keep a history.
+	frameBytes = 64 << 10
 	// sharedBytes is the size up to which a batch waits to share a frame with its neighbours.
 	sharedBytes = 8 << 10
 	// pooledBytes keeps one huge request from pinning its buffer for ever.

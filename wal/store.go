@@ -85,7 +85,7 @@ type Store struct {
 // Open locks a data directory, creating it if need be, and recovers what it holds.
 func Open(dir string, options Options) (*Store, error) {
 	options.MaxBytes = cmp.Or(options.MaxBytes, 10<<30)
-	options.SegmentBytes = cmp.Or(options.SegmentBytes, 8<<20)
+	options.SegmentBytes = cmp.Or(options.SegmentBytes, 16<<20)
 	options.MaxTables = cmp.Or(options.MaxTables, 2000)
 	options.MaxKeys = cmp.Or(options.MaxKeys, 1_000_000)
 	options.MaxKeyAge = cmp.Or(options.MaxKeyAge, 24*time.Hour)

@@ -149,7 +149,7 @@ func Default() *Config {
 	return &Config{
 		Server:     Server{Listen: "127.0.0.1:8124", ShutdownTimeout: Duration(10 * time.Second)},
 		ClickHouse: ClickHouse{URL: "http://127.0.0.1:8123", User: "default"},
-		Storage:    Storage{Dir: "chproxy-wal-data", MaxDisk: 10 * GiB, SegmentSize: 8 * MiB},
+		Storage:    Storage{Dir: "chproxy-wal-data", MaxDisk: 10 * GiB, SegmentSize: 16 * MiB},
 		Shipping: Shipping{
 			Interval:            Duration(time.Second),
 			MaxBackoff:          Duration(10 * time.Second),
