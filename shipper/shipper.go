@@ -53,6 +53,7 @@ type Shipper struct {
 	// reading bounds how many workers decompress or transcode at once, and so their memory. It is
 	// never held while waiting for the server.
 	reading chan struct{}
+	turns   chan struct{}
 
 	mu      sync.Mutex
 	workers map[*wal.Queue]*worker
@@ -65,6 +66,7 @@ func New(o Options) *Shipper {
 		version: cmp.Or(o.Version, "unknown"), started: time.Now(),
 		limits:  format.Limits{Depth: o.Config.Limits.MaxDepth, RowBytes: int(o.Config.Limits.MaxRow)},
 		reading: make(chan struct{}, 4),
+		turns:   make(chan struct{}, turnsAtOnce),
 		workers: map[*wal.Queue]*worker{},
 	}
 }

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/dustin/go-humanize"
+
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
 	"github.com/chproxy-wal/chproxy-wal/internal/report"
 )
@@ -29,7 +31,7 @@ func (s *Shipper) Status() report.Status {
 	}
 	badness := []string{report.Healthy, report.Waiting, report.Attention}
 	slices.SortFunc(status.Tables, func(a, b report.Table) int {
-		return cmp.Or(slices.Index(badness, b.Verdict)-slices.Index(badness, a.Verdict), cmp.Compare(b.PendingBytes, a.PendingBytes), cmp.Compare(a.Table, b.Table))
+		return cmp.Or(slices.Index(badness, b.Verdict)-slices.Index(badness, a.Verdict), cmp.Compare(a.Table, b.Table))
 	})
 	status.Verdict, status.Summary = sumUp(status, reachable)
 	return status
@@ -82,7 +84,7 @@ func sumUp(status report.Status, reachable bool) (verdict, summary string) {
 	case status.Disk.Error != "":
 		return report.Attention, fmt.Sprintf("Inserts are refused: %s. Let the backlog drain, drop quarantine, or give the proxy more disk.", status.Disk.Error)
 	case !reachable && (troubled == 0 || status.Tables[0].Verdict != report.Attention):
-		return report.Waiting, fmt.Sprintf("ClickHouse is unreachable. Inserts are accepted, and %d rows wait safely on disk until it is back.", pending)
+		return report.Waiting, fmt.Sprintf("ClickHouse is unreachable. Inserts are accepted, and %s rows wait safely on disk until it is back.", humanize.Comma(pending))
 	case troubled == 0:
 		return report.Healthy, "Rows are flowing."
 	}

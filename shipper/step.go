@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/catalog"
@@ -20,8 +21,8 @@ const (
 	// schemaTrust is how old a schema may be for a segment that ships on time. The server checks
 	// the types in any case.
 	schemaTrust = 20 * time.Second
-	// backlogAge is the age past its interval at which a segment may well have waited for an ALTER.
-	backlogAge = 2 * time.Second
+	// defaultsTrust is how old a segment may be before its table's DEFAULTs are looked at again.
+	defaultsTrust = 2 * time.Second
 	// maxRejections bounds the splitting of one segment. Past it, what the server refuses goes to
 	// quarantine unsplit, and a replay goes on from there.
 	maxRejections = 1000
@@ -106,8 +107,11 @@ func (w *worker) step(ctx context.Context, cargo *wal.Cargo) (err error) {
 // schemaSince asks for a fresh description wherever a stale one could change the rows.
 func (w *worker) schemaSince(cargo *wal.Cargo) time.Time {
 	now := time.Now()
-	late := cargo.Age() > w.config.Shipping.Interval.Std()+backlogAge
-	if w.trip.schemaSince.IsZero() && (late || !cargo.Header.Layout.HasRows() || cargo.Replayed) {
+	layout := cargo.Header.Layout
+	waited := w.troubled || cargo.Replayed || cargo.Age() > (longestStretch+1)*w.config.Shipping.Interval.Std()
+	// The server refuses rows whose types have changed, but would apply a changed DEFAULT to them.
+	unchecked := !layout.HasRows() || cargo.Age() > defaultsTrust && slices.ContainsFunc(layout.Columns, hasExpression)
+	if w.trip.schemaSince.IsZero() && (waited || unchecked) {
 		w.trip.schemaSince = now
 	}
 	if trusted := now.Add(-schemaTrust); trusted.After(w.trip.schemaSince) {

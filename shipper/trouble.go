@@ -92,6 +92,7 @@ func (w *worker) failed(err error) {
 }
 
 func (w *worker) succeeded() {
+	w.troubled = false
 	w.backoff.Reset()
 	w.queue.SetStalled(false)
 	w.trouble.mu.Lock()

@@ -110,7 +110,7 @@ func (t *transcoder) transcodeCarefully(dst io.Writer, batch segment.Meta, data 
 	s := batch.Statement
 	reader, err := careful.NewReader(t.table.Schema, careful.Options{
 		Format: s.Format, SkipUnknown: s.Settings["skip_unknown"] == "1", DateOrder: s.Settings["date_order"],
-		DecimalMark: s.Settings["decimal_mark"], StopAtBad: true, Limits: t.limits,
+		DecimalMark: s.Settings["decimal_mark"], StopAtBad: true, NonUTF8IsBad: true, Limits: t.limits,
 	})
 	if err != nil {
 		return 0, err

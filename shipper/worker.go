@@ -3,6 +3,7 @@ package shipper
 import (
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -29,6 +30,8 @@ type worker struct {
 	backoff     *backoff.ExponentialBackOff
 	trip        trip
 	lastShipped time.Time
+	// troubled is set from an error until the next success.
+	troubled bool
 	// untyped is set once a server has refused the typed format despite listing it.
 	untyped bool
 	// direct is set once the server has refused us input().
@@ -83,13 +86,20 @@ func (w *worker) run(ctx context.Context) {
 			continue
 		}
 
+		endTurn := w.awaitTurn(ctx)
 		// Taken before the attempt, so that a recovery during it is not missed.
 		recovered := w.cluster.Recovered()
 		select {
 		case <-w.retry:
 		default:
 		}
-		delay, err := w.attempt(ctx)
+		// In a goroutine of its own, so that an idle table does not keep the stack that a send grows.
+		var delay time.Duration
+		var err error
+		var attempt sync.WaitGroup
+		attempt.Go(func() { delay, err = w.attempt(ctx) })
+		attempt.Wait()
+		endTurn()
 		if err == nil || ctx.Err() != nil {
 			continue
 		}
@@ -120,6 +130,7 @@ func (w *worker) attempt(ctx context.Context) (time.Duration, error) {
 	if err == nil || ctx.Err() != nil {
 		return 0, err
 	}
+	w.troubled = true
 	w.queue.SetStalled(true)
 	if p, ok := errors.AsType[pause](err); ok {
 		w.trouble.waiting(p)
@@ -146,6 +157,9 @@ func (w *worker) release() { <-w.busy }
 
 // deliver sends the oldest segment, piece by piece, until it is gone or the table is paused.
 func (w *worker) deliver(ctx context.Context) error {
+	if _, shipping := w.queue.Due(0); !shipping {
+		return nil
+	}
 	// Only now is the segment sealed, so an outage leaves few and large ones. The ping also keeps
 	// doubt rare: a dead server or a stale connection costs it, and not an INSERT.
 	if _, err := w.anyEndpoint(ctx); err != nil {

@@ -17,8 +17,9 @@ const (
 	// These keep a segment within one ClickHouse block, which lands whole or not at all.
 	maxSegmentRows = 1_000_000
 	maxSegmentData = 128 << 20
-	// maxOpenBytes bounds all unsealed logs together.
-	maxOpenBytes = 24 << 20
+	// Past maxOpenBytes in all unsealed logs together, each is sealed when it has its share of that.
+	maxOpenBytes = 32 << 20
+	manyLogs     = 8
 )
 
 // ticket is a batch on its way through a group commit.
@@ -118,7 +119,7 @@ func (q *Queue) write(group []*ticket) int {
 		s.evictRetained()
 	case q.open.size >= s.options.SegmentBytes:
 		q.sealOpen(sealedBySize)
-	case s.openBytes.Load() > maxOpenBytes && q.open.size*s.openLogs.Load() >= maxOpenBytes/2:
+	case s.openBytes.Load() > maxOpenBytes && q.open.size*s.openLogs.Load() >= maxOpenBytes:
 		q.sealOpen(sealedByMemory)
 	}
 	return n
@@ -196,7 +197,9 @@ func (q *Queue) create(encoder *segment.Encoder, layout *segment.Layout) error {
 		return errors.Join(err, os.RemoveAll(seg.dir))
 	}
 	q.open = &openSegment{stored: seg, writer: w, name: seg.id.String(), layout: layout}
-	q.store.openLogs.Add(1)
+	if q.store.openLogs.Add(1) == manyLogs && q.store.options.ManyLogs != nil {
+		q.store.options.ManyLogs()
+	}
 	err = setMarker(seg.dir, "", openMarker)
 	header := encoder.Header(seg.id, segment.Header{Table: q.table, Created: seg.created, Layout: layout})
 	for i := 0; i < segment.HeaderCopies && err == nil; i++ {

@@ -53,6 +53,9 @@ type Options struct {
 	MaxKeys   int
 	MaxKeyAge time.Duration
 
+	// ManyLogs is called whenever so many tables are being written that their fsyncs will overlap.
+	ManyLogs func()
+
 	Log          zerolog.Logger
 	FsyncSeconds prometheus.Observer
 }
