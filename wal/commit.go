@@ -17,9 +17,8 @@ const (
 	// These keep a segment within one ClickHouse block, which lands whole or not at all.
 	maxSegmentRows = 1_000_000
 	maxSegmentData = 128 << 20
-	// Past maxOpenBytes in all unsealed logs together, each is sealed when it has its share of that.
-	maxOpenBytes = 32 << 20
-	manyLogs     = 8
+
+	manyLogs = 8
 )
 
 // ticket is a batch on its way through a group commit.
@@ -119,8 +118,6 @@ func (q *Queue) write(group []*ticket) int {
 		s.evictRetained()
 	case q.open.size >= s.options.SegmentBytes:
 		q.sealOpen(sealedBySize)
-	case s.openBytes.Load() > maxOpenBytes && q.open.size*s.openLogs.Load() >= maxOpenBytes:
-		q.sealOpen(sealedByMemory)
 	}
 	return n
 }
@@ -237,7 +234,6 @@ func (q *Queue) publish(group []*ticket) (grown int64) {
 	}
 	grown = open.size - open.state.size
 	open.state.size = open.size
-	q.store.openBytes.Add(grown)
 	if open.state.End == len(group) {
 		return charge(grown)
 	}
@@ -260,7 +256,6 @@ func (q *Queue) sealOpen(reason string) {
 	q.open = nil
 	next := open.state
 	q.store.openLogs.Add(-1)
-	q.store.openBytes.Add(-next.size)
 	err := open.close(next.size)
 	if next.End == 0 {
 		err = errors.Join(err, os.RemoveAll(open.dir))

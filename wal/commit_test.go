@@ -15,6 +15,8 @@ import (
 	"testing"
 	"testing/synctest"
 
+	tidwall "github.com/tidwall/wal"
+
 	"github.com/chproxy-wal/chproxy-wal/internal/failpoint"
 	"github.com/chproxy-wal/chproxy-wal/segment"
 )
@@ -190,6 +192,24 @@ func TestASegmentStaysWithinOneBlock(t *testing.T) {
 	}
 	if end := r.take().Progress().End; end != 2 {
 		t.Fatalf("the first segment has %d batches of 400,000 rows", end)
+	}
+}
+
+func TestAnOpenLogHoldsNoMemory(t *testing.T) {
+	r := fresh(t, Options{})
+	first, second := noise(1<<20), noise(100)
+	r.add(first, second)
+	if held := cap(*r.q.open.cache); held > 0 {
+		t.Fatalf("%d bytes are held", held)
+	}
+	// The library must still read what it wrote.
+	log, err := tidwall.Open(filepath.Dir(logsIn(t, r.snapshot())[0]), nil)
+	must(t, err)
+	if last, _ := log.LastIndex(); last != segment.HeaderCopies+2 || log.Close() != nil {
+		t.Fatalf("it finds %d entries", last)
+	}
+	if !slices.Equal(r.drain(), []string{first, second}) {
+		t.Fatal("the batches differ")
 	}
 }
 

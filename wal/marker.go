@@ -22,7 +22,6 @@ const (
 const (
 	sealedByInterval = "interval"
 	sealedBySize     = "size"
-	sealedByMemory   = "memory"
 	sealedByLayout   = "layout"
 	sealedByFlush    = "flush"
 	sealedByWaiter   = "waiter"

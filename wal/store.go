@@ -70,8 +70,7 @@ type Store struct {
 	space         space
 	keys, streams *keyring
 	sequence      atomic.Uint64
-	// openBytes and openLogs sum the unsealed logs, which tidwall/wal keeps in memory.
-	openBytes, openLogs atomic.Int64
+	openLogs      atomic.Int64
 	// fault is why the last write failed, until one succeeds.
 	fault  atomic.Pointer[error]
 	closed atomic.Bool
