@@ -503,6 +503,7 @@ components:
       properties:
         rows: {type: integer, format: int64, description: "The stream's first so many rows are fsynced, in a queue or in quarantine. A named stream counts across connections."}
         bytes: {type: integer, format: int64, description: "Where those rows end in this request's decoded body. Only for a named stream, once this request has stored rows."}
+        in_array: {type: boolean, description: "That place is between the brackets of a JSON array."}
         quarantined: {type: integer, format: int64, description: "Rows that this request has set aside."}
         bad_rows: {type: array, items: {$ref: "#/components/schemas/BadRow"}, description: "The first that were set aside since the line before, or those that ended the stream."}
         waiting: {type: string, description: "Why the sender is being slowed."}

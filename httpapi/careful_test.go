@@ -222,3 +222,13 @@ func TestBadRowsAreSetAsideOnceAndReplayedIntoAMendedTable(t *testing.T) {
 	}
 	r.holds("SELECT * FROM u ORDER BY id", "(1,1,'2024-02-01'),(2,300,'2024-04-03'),(3,400,'2024-06-05'),(4,500,'2024-07-08')")
 }
+
+func TestARefusedRequestLeavesNoBadRowsBehind(t *testing.T) {
+	r := newRig(t, "[storage]\nmax_disk = '1MiB'\nsegment_size = '256KiB'\n")
+	r.db.Create("u", "id UInt64, s String")
+	body := r.db.SQL("SELECT 1 AS id, base64Encode(randomString(500000)) AS s FROM numbers(3) FORMAT JSONEachRow") + "\n" + `{"id":-1}`
+	failure(t, r.careful("u?on_error=quarantine", body), 413)
+	if entries := chtest.Decode[report.Quarantine](t, r.Get("/v1/quarantine")).Entries; len(entries) > 0 {
+		t.Fatalf("quarantine holds %+v", entries)
+	}
+}

@@ -92,8 +92,10 @@ func (in *intake) storeAll(ack *report.Ack, wait time.Duration) error {
 	if key := in.batch.Key; key != (segment.Key{}) {
 		origin, repeat = string(key[:]), in.queue.Holds(key)
 	}
+	entry := ""
 	if !repeat {
-		if err := in.setAside(origin); err != nil {
+		var err error
+		if entry, err = in.setAside(origin); err != nil {
 			return err
 		}
 	}
@@ -104,6 +106,10 @@ func (in *intake) storeAll(ack *report.Ack, wait time.Duration) error {
 	}
 	receipt, err := in.append(in.queue, in.layout(), wait)
 	if err != nil {
+		// Without a key, each retry would leave one more copy of the bad rows.
+		if entry != "" && origin == "" {
+			_, _ = in.store.Drop(entry) // the refusal stands either way
+		}
 		return err
 	}
 	if wait > 0 && !receipt.Delivered {

@@ -158,16 +158,15 @@ func (in *intake) verdict(err error) error {
 // setAside puts the bad rows in quarantine. It comes before the good rows are stored, because
 // those carry the key or position that turns a repeat away. A repeat with the same origin and the
 // same bad rows makes no second entry; the empty origin has no repeats.
-func (in *intake) setAside(origin string) error {
+func (in *intake) setAside(origin string) (id string, err error) {
 	if in.bad == nil {
-		return nil
+		return "", nil
 	}
 	in.bad.Rows, in.bad.Statement = in.badCount, in.statement()
 	if origin != "" {
 		in.bad.Key = segment.NewKey("bad rows", origin, string(in.badDigest.Sum(nil)))
 	}
-	_, err := in.queue.SetAside(in.r.Context(), in.bad, summarize(in.firstBad[0], in.badCount))
-	return err
+	return in.queue.SetAside(in.r.Context(), in.bad, summarize(in.firstBad[0], in.badCount))
 }
 
 func (in *intake) layout() *segment.Layout { return segment.NewLayout(in.known.Schema.Columns, nil) }

@@ -278,7 +278,7 @@ func (s *stream) commit() (moved bool, err error) {
 	}
 	s.state.Rows = reach
 	if s.name != (segment.Key{}) {
-		s.state.Bytes = s.used
+		s.state.Bytes, s.state.InArray = s.used, s.reader.InArray()
 	}
 	if setAside > 0 {
 		s.state.Quarantined, s.state.BadRows = s.state.Quarantined+int64(setAside), s.firstBad
@@ -304,7 +304,11 @@ func (s *stream) storeBatch(reach int64) error {
 		s.batch.Stream, s.batch.Position, s.batch.Reach = s.name, position, reach
 		origin = fmt.Sprint(s.name, s.state.Rows)
 	}
-	if err := s.whenRoom(func() error { return s.setAside(origin) }); err != nil || s.batch.Rows == 0 && origin == "" {
+	setAside := func() error {
+		_, err := s.setAside(origin)
+		return err
+	}
+	if err := s.whenRoom(setAside); err != nil || s.batch.Rows == 0 && origin == "" {
 		return err
 	}
 	s.held = reach

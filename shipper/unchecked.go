@@ -115,18 +115,28 @@ func (t *transcoder) transcodeCarefully(dst io.Writer, batch segment.Meta, data 
 	if err != nil {
 		return 0, err
 	}
-	// The route held these rows in memory too, within its limits.
-	text, err := io.ReadAll(data)
-	for chunk := (careful.Chunk{Used: 1}); err == nil && chunk.Used > 0; text = text[chunk.Used:] {
-		if chunk, err = reader.Decode(chunk.Data[:0], text, true, batch.Accepted); err != nil {
-			break
+	var text, out []byte
+	for final := false; !final; {
+		// Reading as much again as is left over keeps a huge row linear.
+		more, err := io.ReadAll(io.LimitReader(data, int64(max(len(text), 256<<10))))
+		if err != nil {
+			return 0, err
 		}
-		if len(chunk.Bad) > 0 {
-			bad := chunk.Bad[0]
-			return 0, fmt.Errorf("line %d of the export, column %q, value %q: %s", bad.Line, bad.Column, bad.Value, bad.Cause)
+		text, final = append(text, more...), len(more) == 0
+		for used := 1; used > 0; text = text[used:] {
+			chunk, err := reader.Decode(out[:0], text, final, batch.Accepted)
+			if err != nil {
+				return 0, err
+			}
+			if len(chunk.Bad) > 0 {
+				bad := chunk.Bad[0]
+				return 0, fmt.Errorf("line %d of the export, column %q, value %q: %s", bad.Line, bad.Column, bad.Value, bad.Cause)
+			}
+			if _, err := dst.Write(chunk.Data); err != nil {
+				return 0, err
+			}
+			out, used, rows = chunk.Data, chunk.Used, rows+chunk.Rows
 		}
-		rows += chunk.Rows
-		_, err = dst.Write(chunk.Data)
 	}
-	return rows, err
+	return rows, nil
 }

@@ -5,6 +5,7 @@ import (
 	"io"
 	"regexp"
 	"slices"
+	"time"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/catalog"
 	"github.com/chproxy-wal/chproxy-wal/internal/chtype"
@@ -13,9 +14,11 @@ import (
 	"github.com/chproxy-wal/chproxy-wal/wal"
 )
 
+const moment = 250 * time.Millisecond
+
 var (
 	// positional formats have no names in their data, so an added column would shift their values.
-	positional = regexp.MustCompile(`(?i)^(Values|CSV|(TSV|TabSeparated)(Raw)?|Raw|CustomSeparated|JSONCompact(Strings|Columns)?(EachRow)?|MsgPack|RowBinary(WithDefaults)?)$`)
+	positional = regexp.MustCompile(`(?i)^(Values|Regexp|Template.*|CSV|(TSV|TabSeparated)(Raw)?|Raw|CustomSeparated|JSONCompact(Strings|Columns)?(EachRow)?|MsgPack|RowBinary(WithDefaults)?)$`)
 	// untyped formats would be read as garbage under other types.
 	untyped = regexp.MustCompile(`(?i)^RowBinary(WithNames|WithDefaults)?$`)
 )
@@ -40,8 +43,8 @@ func prepareVerbatim(l *load, table *catalog.Table, cargo *wal.Cargo) error {
 	asItCame(l, table, s)
 	old := cargo.Header.Layout.Columns
 	layout, ok := columnsOf(s, old)
-	// A caller who still waits races with the ALTER, as it would without us.
-	if !ok || cargo.Awaited(l.piece.From) || slices.Equal(old, table.Columns) {
+	// A caller who has only just come races with the ALTER, as it would without us.
+	if !ok || cargo.Awaited(l.piece.From) && cargo.Age() < moment || slices.Equal(old, table.Columns) {
 		return nil
 	}
 
@@ -59,7 +62,7 @@ func prepareVerbatim(l *load, table *catalog.Table, cargo *wal.Cargo) error {
 	case !sameNames || change.matters && untyped.MatchString(s.Format):
 		l.unfit = unfit(clickhouse.IncorrectData, "INCORRECT_DATA",
 			"the table's columns have changed in a way that this verbatim batch cannot follow; export it and insert it by hand")
-	case positional.MatchString(s.Format):
+	case positional.MatchString(s.Format) || s.Settings["input_format_with_names_use_header"] != "":
 		l.statement = statement(table, change.targets, "", formatName)
 	}
 	return nil

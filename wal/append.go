@@ -2,6 +2,7 @@ package wal
 
 import (
 	"context"
+	"errors"
 
 	"github.com/chproxy-wal/chproxy-wal/segment"
 )
@@ -65,6 +66,9 @@ func (q *Queue) Append(ctx context.Context, layout *segment.Layout, b *segment.B
 // storeOnce commits the ticket unless its key is taken or its stream has moved on.
 func (q *Queue) storeOnce(ctx context.Context, t *ticket) (duplicate bool, err error) {
 	b := t.batch
+	if (b.Key != segment.Key{} || b.Stream != segment.Key{}) && q.unread.Load() > 0 {
+		return false, errors.New("a segment of the table cannot be read, so a repeat of its rows could not be recognised")
+	}
 	if b.Key != (segment.Key{}) {
 		key := q.scoped(b.Key)
 		defer q.claim(key)()

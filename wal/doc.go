@@ -26,6 +26,7 @@ var (
 	ErrTooManyTables = errors.New("too many tables have rows waiting (limits.max_tables)")
 	ErrClosed        = errors.New("the write-ahead log is closed")
 	ErrPosition      = errors.New("another sender has moved the stream on")
+	ErrNoStore       = errors.New("not a data directory")
 	ErrNoEntry       = errors.New("no such entry in quarantine")
 	ErrNotReplayable = errors.New("damaged bytes can be exported and dropped, but not replayed")
 )

@@ -33,7 +33,7 @@ type Found struct {
 // area. It changes nothing.
 func Inspect(dir string, visit func(Found) error) (err error) {
 	if err := checkFormat(dir); errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("%s is not a data directory: it has no %s file", dir, formatFile)
+		return fmt.Errorf("%s is %w: it has no %s file", dir, ErrNoStore, formatFile)
 	} else if err != nil {
 		return err
 	}

@@ -107,6 +107,17 @@ func (k *keyring) set(key segment.Key, value int64) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	g := k.current(time.Now())
+	k.note(g, key, value)
+	// Streams set the same keys again and again, which fills generations that then hold few.
+	if len(k.generations) > maxGenerations {
+		for key, value := range k.generations[0].values {
+			k.note(g, key, value)
+		}
+		k.forget(time.Now())
+	}
+}
+
+func (k *keyring) note(g *generation, key segment.Key, value int64) {
 	k.put(g, key, value)
 	if g.unsaved == nil {
 		g.unsaved = map[segment.Key]int64{}
@@ -151,7 +162,7 @@ func (k *keyring) forget(now time.Time) {
 	for i, g := range k.generations {
 		newer -= len(g.values)
 		later := len(k.generations) - 1 - i
-		if now.Sub(g.closes) > k.maxAge || later > 0 && (newer >= k.maxKeys || len(g.values) == 0 || later >= maxGenerations) {
+		if now.Sub(g.closes) > k.maxAge || later > 0 && (newer >= k.maxKeys || len(g.values) == 0) {
 			k.dropped = append(k.dropped, k.path(g))
 		} else {
 			kept = append(kept, g)

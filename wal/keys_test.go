@@ -139,3 +139,21 @@ func heapBytes() int64 {
 	runtime.ReadMemStats(&stats)
 	return int64(stats.HeapAlloc)
 }
+
+func TestBusyStreamsDoNotPushOutAFinishedOne(t *testing.T) {
+	withoutFsync(t)
+	k, err := loadKeyring(t.TempDir(), 1000, time.Hour)
+	must(t, err)
+	for round := range 3 * maxGenerations {
+		k.set(segment.NewKey("file", strconv.Itoa(round)), 1)
+		for stream := range 101 {
+			k.set(segment.NewKey("live", strconv.Itoa(stream)), int64(round))
+		}
+		must(t, k.save())
+	}
+	k, err = loadKeyring(k.dir, 1000, time.Hour)
+	must(t, err)
+	if _, known := k.get(segment.NewKey("file", "0")); !known || len(k.generations) > maxGenerations+1 {
+		t.Fatalf("known: %v, in %d generations", known, len(k.generations))
+	}
+}

@@ -5,6 +5,7 @@ import (
 	"crypto/subtle"
 	"encoding/json"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/google/renameio/v2"
@@ -38,8 +39,10 @@ type Queue struct {
 	// halted is closed while shipping is stalled or paused.
 	halted          chan struct{}
 	stalled, paused bool
-	users           int
-	retired         bool
+	// unread counts the segments whose keys start-up could not read.
+	unread  atomic.Int32
+	users   int
+	retired bool
 	// totals holds the counts since the start, and those of quarantine.
 	totals report.Table
 }

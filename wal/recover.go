@@ -3,6 +3,7 @@ package wal
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -115,6 +116,7 @@ func (s *Store) recoverSegment(seg *stored, taken map[origin]*entry) error {
 		return err
 	}
 	if seg.unread = err != nil; seg.unread {
+		q.unread.Add(1)
 		// The fault may pass, so the bytes are not written off as damage. Only this table waits.
 		s.log.Error().Err(err).Stringer("table", table).Msg("a segment cannot be read; its table waits until it can be, or its log is moved away")
 	}
@@ -142,9 +144,13 @@ func (s *Store) recoverSegment(seg *stored, taken map[origin]*entry) error {
 // retryUnread does for a segment what start-up could not.
 func (q *Queue) retryUnread(seg *stored) error {
 	read := &stored{dir: seg.dir, id: seg.id, marker: seg.marker, state: seg.state}
+	if header, err := read.header(); err == nil && header != nil && header.Table != q.table {
+		return fmt.Errorf("%s can be read again, and belongs to %s: restart the proxy", seg.dir, header.Table)
+	}
 	if err := q.reread(read); err != nil {
 		return err
 	}
+	q.unread.Add(-1)
 	q.store.space.settle(&q.share, read.state.size-seg.state.size)
 	q.mu.Lock()
 	defer q.mu.Unlock()

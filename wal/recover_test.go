@@ -212,6 +212,9 @@ func TestAnUnreadableLogWaitsAndStopsNothingElse(t *testing.T) {
 	must(t, errors.Join(os.Rename(log, log+".away"), os.Mkdir(log, dirPerm)))
 	after := open(t, dir, Options{})
 	after.add("b")
+	if _, err := after.try("a", "key"); err == nil {
+		t.Fatal("a repeat was stored again")
+	}
 	if _, err := after.q.Take(); err == nil {
 		t.Fatal("the segment was passed over")
 	}

@@ -44,7 +44,7 @@ type stored struct {
 // dirName sorts by age and shows the table to whoever runs ls. The header is the authority.
 func dirName(sequence uint64, table segment.Table, id segment.ID) string {
 	label := url.PathEscape(table.String())
-	return fmt.Sprintf("%012d.%s.%s", sequence, label[:min(len(label), 160)], id)
+	return fmt.Sprintf("%012d.%s.%s", sequence, label[:min(len(label), 200)], id)
 }
 
 // readStored reads a directory that dirName named, or returns nil for any other.

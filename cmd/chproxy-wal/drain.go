@@ -84,7 +84,7 @@ func (c *drainCommand) Run() error {
 	}
 	// Opening would create a mistyped directory, and then find it empty.
 	exists := errors.New("it is a data directory")
-	if err := wal.Inspect(cfg.Storage.Dir, func(wal.Found) error { return exists }); err != nil && !errors.Is(err, exists) {
+	if err := wal.Inspect(cfg.Storage.Dir, func(wal.Found) error { return exists }); errors.Is(err, wal.ErrNoStore) {
 		return err
 	}
 	b, err := startBackend(cfg, newLogger(cfg.Log))

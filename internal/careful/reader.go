@@ -290,3 +290,6 @@ func (r *Reader) countLines(text []byte) int64 {
 	}
 	return int64(bytes.Count(text, []byte{'\n'}))
 }
+
+// InArray reports whether what has been consumed ends between the brackets of a JSON array.
+func (r *Reader) InArray() bool { return r.inArray }

@@ -13,6 +13,8 @@ type Progress struct {
 	// Bytes is where those rows end in this request's decoded body. Only a named stream has it,
 	// and only once this request has moved Rows.
 	Bytes int64 `json:"bytes,omitempty"`
+	// InArray means that Bytes lies between the brackets of a JSON array.
+	InArray bool `json:"in_array,omitempty"`
 	// Quarantined counts the rows that this request has set aside.
 	Quarantined int64 `json:"quarantined,omitempty"`
 	// BadRows are the first that were set aside since the line before, or those that ended the stream.

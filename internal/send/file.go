@@ -14,7 +14,10 @@ import (
 	"github.com/chproxy-wal/chproxy-wal/internal/report"
 )
 
-var errChanged = errors.New("the file changed while it was being read; pipe a growing file through `tail -F`")
+var (
+	errChanged  = errors.New("the file changed while it was being read; pipe a growing file through `tail -F`")
+	errHalfLine = errors.New("the last line has no line break, so it may still be growing; with --stream it must have one")
+)
 
 // File is a regular file. Each attempt presents it from its first byte, so the proxy's line numbers
 // are the file's.
@@ -23,6 +26,8 @@ type File struct {
 	opened os.FileInfo
 	stream string
 	format string
+	// mayGrow is set when a later run may go on under the same stream.
+	mayGrow bool
 	// offset is how far the latest attempt has read.
 	offset atomic.Int64
 }
@@ -36,7 +41,7 @@ func NewFile(ctx context.Context, file *os.File, format, stream string) (*File, 
 		return nil, err
 	}
 	f := &File{file: file, opened: info, stream: stream, format: cmp.Or(format, formatOf(file.Name()))}
-	if stream != "" {
+	if f.mayGrow = stream != ""; f.mayGrow {
 		return f, nil
 	}
 	path, err := filepath.Abs(file.Name())
@@ -71,7 +76,8 @@ func (f *File) Percent() int64 { return 100 * f.offset.Load() / max(f.opened.Siz
 
 func (f *File) open() (presentation, error) {
 	text, err := unpack(&unchanged{File: f})
-	return &fileBody{text: text}, err
+	// Half a JSON row shows itself, but half a line of CSV would be stored as a row.
+	return &fileBody{text: text, wholeLines: f.mayGrow && (f.format == "csv" || f.format == "tsv")}, err
 }
 
 // unchanged reads a file for as long as it is the one that was named.
@@ -95,9 +101,10 @@ func (u *unchanged) Read(p []byte) (int, error) {
 }
 
 type fileBody struct {
-	text   io.Reader
-	closed atomic.Bool
-	failed atomic.Pointer[error]
+	text                io.Reader
+	wholeLines, midLine bool
+	closed              atomic.Bool
+	failed              atomic.Pointer[error]
 }
 
 func (b *fileBody) Read(p []byte) (int, error) {
@@ -105,6 +112,12 @@ func (b *fileBody) Read(p []byte) (int, error) {
 		return 0, os.ErrClosed
 	}
 	n, err := b.text.Read(p)
+	if n > 0 {
+		b.midLine = p[n-1] != '\n' && p[n-1] != '\r'
+	}
+	if errors.Is(err, io.EOF) && b.wholeLines && b.midLine {
+		err = errHalfLine
+	}
 	if err != nil && !errors.Is(err, io.EOF) {
 		b.failed.Store(&err)
 	}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"sync"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/display"
@@ -35,6 +36,8 @@ type Pipe struct {
 	window         []byte
 	start          int64
 	rows, headRows int64
+	// headInArray and inArray say whether the head ends, and the window starts, inside a JSON array.
+	headInArray, inArray bool
 	// droppedLines lay between the head and the window.
 	droppedLines int64
 	wanted       bool
@@ -80,9 +83,17 @@ func (p *Pipe) pump(src io.Reader) {
 func (p *Pipe) open() (presentation, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	// The gap may hold the end of one array or the start of another.
+	head := slices.Clip(p.head)
+	switch {
+	case p.inArray && !p.headInArray:
+		head = append(head, '[')
+	case !p.inArray && p.headInArray:
+		head = append(head, ']')
+	}
 	return &pipeBody{
-		pipe: p, head: p.head, at: p.start,
-		gapBytes: p.start - int64(len(p.head)), gapRows: p.rows - p.headRows, gapLines: p.droppedLines,
+		pipe: p, head: head, at: p.start,
+		gapBytes: p.start - int64(len(head)), gapRows: p.rows - p.headRows, gapLines: p.droppedLines,
 	}, nil
 }
 
@@ -144,11 +155,11 @@ func (b *pipeBody) acknowledged(progress report.Progress) {
 	}
 	done := p.window[:end-p.start]
 	if p.head == nil {
-		p.head, p.headRows = bytes.Clone(done), progress.Rows
+		p.head, p.headRows, p.headInArray = bytes.Clone(done), progress.Rows, progress.InArray
 	} else {
 		p.droppedLines += int64(bytes.Count(done, []byte{'\n'}))
 	}
-	p.window, p.start, p.rows = p.window[len(done):], end, progress.Rows
+	p.window, p.start, p.rows, p.inArray = p.window[len(done):], end, progress.Rows, progress.InArray
 }
 
 func (b *pipeBody) from() int64        { return b.gapRows }

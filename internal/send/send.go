@@ -209,9 +209,8 @@ func (t *transfer) params(body presentation) url.Values {
 	}
 	if t.dryRun {
 		params.Set("dry_run", "1")
-	} else {
-		params.Set("acked", strconv.FormatInt(t.result.Rows, 10))
 	}
+	params.Set("acked", strconv.FormatInt(t.result.Rows, 10))
 	return params
 }
 

@@ -311,3 +311,28 @@ func TestAFailureIsNamedAndLeavesNothingToCleanUp(t *testing.T) {
 	r.start("--stream", strings.TrimSpace(output[strings.LastIndex(output, " "):]), r.save("mend.csv", "id\n3\n4\n5\n")).exits(0)
 	r.hasIDs("1,2,3,4,5,9")
 }
+
+func TestHalfALineOfAGrowingFileIsNotStored(t *testing.T) {
+	r := newRig(t, "")
+	r.start("--stream", "g", "--no-check", r.save("a.csv", "id,s\n1,alpha\n2,be")).exits(1, "line break")
+	r.start("--stream", "g", r.save("a.csv", "id,s\n1,alpha\n2,beta\n3,gamma\n")).exits(0)
+	r.Flush()
+	if got := r.db.SQL("SELECT * FROM t ORDER BY id FORMAT Values"); got != "(1,'alpha'),(2,'beta'),(3,'gamma')" {
+		t.Fatal(got)
+	}
+}
+
+func TestAPipeResumesInsideALaterArray(t *testing.T) {
+	r := newRig(t, "")
+	c := r.start()
+	for i, text := range []string{`[{"id":1}]` + "\n", `[{"id":2},`, `{"id":3},`} {
+		c.write(text)
+		r.accepted(int64(i + 1))
+	}
+	r.Restart()
+	c.write(`{"id":4}]` + "\n" + `[{"id":5}]`).exits(0)
+	r.Flush()
+	if got := r.db.SQL("SELECT arraySort(groupArray(id)) FROM t"); got != "[1,2,3,4,5]" {
+		t.Fatal(got)
+	}
+}
