@@ -51,11 +51,16 @@ func (c *call) ack(q *query, receipt wal.Receipt, wait time.Duration) error {
 		values[2] = rand.Text()
 	}
 	if wait > 0 && !receipt.Delivered {
-		return timedOut.because("ClickHouse has not confirmed the rows within %s. They are still queued and will be delivered; "+
-			"a repeat of this request stores them twice unless it has the same idempotency key", wait)
+		return stillQueued(wait)
 	}
 	c.writeAck(values[1:2:2], values[2:3:3])
 	return nil
+}
+
+// stillQueued answers a wait for delivery that ran out.
+func stillQueued(wait time.Duration) error {
+	return timedOut.because("ClickHouse has not confirmed the rows within %s. They are still queued and will be delivered; "+
+		"a repeat of this request stores them twice unless it has the same idempotency key", wait)
 }
 
 // ackNothing answers an insert of no rows.

@@ -113,8 +113,7 @@ func (in *intake) storeAll(ack *report.Ack, wait time.Duration) error {
 		return err
 	}
 	if wait > 0 && !receipt.Delivered {
-		return timedOut.because("ClickHouse has not confirmed the rows within %s. They are still queued and will be delivered; "+
-			"a repeat of this request stores them twice unless it has the same idempotency key", wait)
+		return stillQueued(wait)
 	}
 	ack.Duplicate, ack.Segment, ack.Batch, ack.Delivered = receipt.Duplicate, receipt.Segment, receipt.Batch, receipt.Delivered
 	return nil

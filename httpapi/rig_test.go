@@ -124,8 +124,13 @@ type socket struct {
 	replies *bufio.Reader
 }
 
-// open sends the head of a POST with the given header lines.
+// open sends the head of a query's POST with the given header lines.
 func (r *rig) open(query string, lines ...string) *socket {
+	r.t.Helper()
+	return r.openTarget("/?query="+url.QueryEscape(query), lines...)
+}
+
+func (r *rig) openTarget(target string, lines ...string) *socket {
 	r.t.Helper()
 	conn, err := new(net.Dialer).DialContext(r.t.Context(), "tcp", r.Address)
 	if err != nil {
@@ -136,7 +141,7 @@ func (r *rig) open(query string, lines ...string) *socket {
 	tcp, _ := conn.(*net.TCPConn)
 	s := &socket{tcp, r.t, bufio.NewReader(conn)}
 	lines = append(lines, "Host: proxy", "Authorization: "+r.Account.Header().Get("Authorization"))
-	s.send("POST /?query=" + url.QueryEscape(query) + " HTTP/1.1\r\n" + strings.Join(lines, "\r\n") + "\r\n\r\n")
+	s.send("POST " + target + " HTTP/1.1\r\n" + strings.Join(lines, "\r\n") + "\r\n\r\n")
 	return s
 }
 

@@ -1,13 +1,11 @@
 package httpapi_test
 
 import (
-	"bufio"
 	"compress/gzip"
 	"crypto/rand"
 	"encoding/json"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"os"
 	"strings"
@@ -27,17 +25,7 @@ type openStream struct {
 
 func (r *rig) stream(target string, lines ...string) *openStream {
 	r.t.Helper()
-	conn, err := new(net.Dialer).DialContext(r.t.Context(), "tcp", r.Address)
-	if err != nil {
-		r.t.Fatal(err)
-	}
-	r.t.Cleanup(func() { _ = conn.Close() })
-	_ = conn.SetDeadline(time.Now().Add(time.Minute))
-	tcp, _ := conn.(*net.TCPConn)
-	s := &openStream{socket: &socket{tcp, r.t, bufio.NewReader(conn)}}
-	lines = append(lines, "Host: proxy", "Transfer-Encoding: chunked", "Authorization: "+r.Account.Header().Get("Authorization"))
-	s.send("POST /v1/stream/" + target + " HTTP/1.1\r\n" + strings.Join(lines, "\r\n") + "\r\n\r\n")
-	return s
+	return &openStream{socket: r.openTarget("/v1/stream/"+target, append(lines, "Transfer-Encoding: chunked")...)}
 }
 
 // Write sends one chunk, of which the empty one ends the body.
