@@ -3,7 +3,6 @@ package shipper
 import (
 	"context"
 	"errors"
-	"sync"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -93,12 +92,7 @@ func (w *worker) run(ctx context.Context) {
 		case <-w.retry:
 		default:
 		}
-		// In a goroutine of its own, so that an idle table does not keep the stack that a send grows.
-		var delay time.Duration
-		var err error
-		var attempt sync.WaitGroup
-		attempt.Go(func() { delay, err = w.attempt(ctx) })
-		attempt.Wait()
+		delay, err := w.attempt(ctx)
 		endTurn()
 		if err == nil || ctx.Err() != nil {
 			continue
