@@ -32,6 +32,8 @@ var pinned = map[string]string{
 	"optimize_trivial_insert_select":                     "0",
 	// A lost reply is settled from the query log.
 	"log_queries": "1",
+	// Under an old compatibility, data that starts with SETTINGS would run as SQL with our rights.
+	"allow_settings_after_format_in_insert": "0",
 }
 
 // pinnedWherePresent are those that older servers lack and would refuse.
