@@ -18,7 +18,7 @@ clickhouse: devserver ## Run only the local ClickHouse of `make run`
 	@exec bin/devserver serve --dir .dev/clickhouse
 
 devserver:
-	$(GO_BUILD) -o bin/devserver ./internal/devserver
+	$(GO_BUILD) -o bin/devserver ./internal/testing/devserver
 
 # -count=1: the test cache cannot see the server, nor the binary that tests build.
 test: ## Run the tests against a real ClickHouse: CLICKHOUSE_URL, or one that they start
@@ -29,14 +29,14 @@ lint: ## Run golangci-lint with every build tag, and go vet with none
 	go vet ./...
 
 soak: ## Run the long fault test
-	go test ./internal/soak -count=1 -timeout 0 -v -soak $(SOAK_FLAGS)
+	go test ./internal/testing/soak -count=1 -timeout 0 -v -soak $(SOAK_FLAGS)
 
 powercut: ## Cut the power to, and fill, scratch filesystems; needs Linux, root and loop devices
-	go test ./internal/soak -count=1 -timeout 0 -v -run 'PowerCut|FullDisk' -powercut $(SOAK_FLAGS)
+	go test ./internal/testing/soak -count=1 -timeout 0 -v -run 'PowerCut|FullDisk' -powercut $(SOAK_FLAGS)
 
 bench: ## Run the Go benchmarks, then the end-to-end comparison with BENCH_FLAGS
 	go test -p 1 -run '^$$' -bench . -benchmem ./...
-	go run ./internal/bench $(BENCH_FLAGS)
+	go run ./internal/testing/bench $(BENCH_FLAGS)
 
 fuzz: ## Run each fuzz target for FUZZ_TIME
 	@set -e; grep -r --include='*_test.go' -o '^func Fuzz[A-Za-z0-9_]*' . | while IFS=': ' read -r file _ target; do \

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/chtest"
 	"github.com/chproxy-wal/chproxy-wal/internal/config"
+	"github.com/chproxy-wal/chproxy-wal/internal/testing/chtest"
 )
 
 const (

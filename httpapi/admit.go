@@ -14,10 +14,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/auth"
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
 	"github.com/chproxy-wal/chproxy-wal/internal/config"
 	"github.com/chproxy-wal/chproxy-wal/internal/format"
+	"github.com/chproxy-wal/chproxy-wal/internal/ingest/auth"
 	"github.com/chproxy-wal/chproxy-wal/segment"
 )
 

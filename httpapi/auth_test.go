@@ -13,8 +13,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/chtest"
-	"github.com/chproxy-wal/chproxy-wal/internal/report"
+	"github.com/chproxy-wal/chproxy-wal/internal/ops/report"
+	"github.com/chproxy-wal/chproxy-wal/internal/testing/chtest"
 )
 
 // as posts a statement with its data under an account.

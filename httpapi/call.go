@@ -10,7 +10,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/body"
+	"github.com/chproxy-wal/chproxy-wal/internal/format/body"
 	"github.com/chproxy-wal/chproxy-wal/segment"
 )
 

@@ -14,9 +14,9 @@ import (
 
 	"github.com/go-chi/chi/v5"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/careful"
-	"github.com/chproxy-wal/chproxy-wal/internal/metrics"
-	"github.com/chproxy-wal/chproxy-wal/internal/report"
+	"github.com/chproxy-wal/chproxy-wal/internal/format/careful"
+	"github.com/chproxy-wal/chproxy-wal/internal/ops/metrics"
+	"github.com/chproxy-wal/chproxy-wal/internal/ops/report"
 	"github.com/chproxy-wal/chproxy-wal/segment"
 )
 

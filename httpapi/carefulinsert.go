@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/body"
-	"github.com/chproxy-wal/chproxy-wal/internal/report"
+	"github.com/chproxy-wal/chproxy-wal/internal/format/body"
+	"github.com/chproxy-wal/chproxy-wal/internal/ops/report"
 	"github.com/chproxy-wal/chproxy-wal/segment"
 )
 

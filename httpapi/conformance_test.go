@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/chtest"
+	"github.com/chproxy-wal/chproxy-wal/internal/testing/chtest"
 )
 
 // sample is one request of the cases that the parsers are held to.

@@ -14,8 +14,8 @@ import (
 
 	"github.com/go-chi/chi/v5"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/auth"
-	"github.com/chproxy-wal/chproxy-wal/internal/report"
+	"github.com/chproxy-wal/chproxy-wal/internal/ingest/auth"
+	"github.com/chproxy-wal/chproxy-wal/internal/ops/report"
 	"github.com/chproxy-wal/chproxy-wal/segment"
 )
 

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/body"
-	"github.com/chproxy-wal/chproxy-wal/internal/report"
+	"github.com/chproxy-wal/chproxy-wal/internal/format/body"
+	"github.com/chproxy-wal/chproxy-wal/internal/ops/report"
 )
 
 // feed reads an endless body on a goroutine of its own, with no limit on size or silence. TCP's

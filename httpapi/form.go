@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/statement"
+	"github.com/chproxy-wal/chproxy-wal/internal/format/statement"
 )
 
 // maxFields bounds the fields of a multipart form. ClickHouse by default takes 128 KiB in each.

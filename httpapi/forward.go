@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
-	"github.com/chproxy-wal/chproxy-wal/internal/statement"
+	"github.com/chproxy-wal/chproxy-wal/internal/format/statement"
 )
 
 // maxHeld is the size up to which a forwarded body is held whole, so that it can be sent again.

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/chtest"
+	"github.com/chproxy-wal/chproxy-wal/internal/testing/chtest"
 )
 
 func TestOtherQueriesRunUnderTheCallersCredentials(t *testing.T) {

@@ -12,9 +12,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/auth"
 	"github.com/chproxy-wal/chproxy-wal/internal/format"
-	"github.com/chproxy-wal/chproxy-wal/internal/statement"
+	"github.com/chproxy-wal/chproxy-wal/internal/format/statement"
+	"github.com/chproxy-wal/chproxy-wal/internal/ingest/auth"
 	"github.com/chproxy-wal/chproxy-wal/segment"
 	"github.com/chproxy-wal/chproxy-wal/wal"
 )

@@ -17,8 +17,8 @@ import (
 	"github.com/pierrec/lz4/v4"
 	"github.com/ulikunitz/xz"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/chtest"
-	"github.com/chproxy-wal/chproxy-wal/internal/report"
+	"github.com/chproxy-wal/chproxy-wal/internal/ops/report"
+	"github.com/chproxy-wal/chproxy-wal/internal/testing/chtest"
 )
 
 func TestTheStatementMayBeAnywhere(t *testing.T) {

@@ -8,10 +8,10 @@ import (
 	"net/url"
 	"time"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/careful"
-	"github.com/chproxy-wal/chproxy-wal/internal/catalog"
+	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse/catalog"
 	"github.com/chproxy-wal/chproxy-wal/internal/format"
-	"github.com/chproxy-wal/chproxy-wal/internal/report"
+	"github.com/chproxy-wal/chproxy-wal/internal/format/careful"
+	"github.com/chproxy-wal/chproxy-wal/internal/ops/report"
 	"github.com/chproxy-wal/chproxy-wal/segment"
 	"github.com/chproxy-wal/chproxy-wal/wal"
 )

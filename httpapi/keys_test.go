@@ -5,7 +5,7 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/chtest"
+	"github.com/chproxy-wal/chproxy-wal/internal/testing/chtest"
 )
 
 func duplicate(reply chtest.Reply) bool { return reply.Header.Get("X-Chproxy-Duplicate") == "1" }

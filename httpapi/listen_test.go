@@ -17,7 +17,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/chtest"
+	"github.com/chproxy-wal/chproxy-wal/internal/testing/chtest"
 )
 
 // status posts a query with a client, and returns 0 if there is no reply.

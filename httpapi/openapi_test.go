@@ -15,8 +15,8 @@ import (
 	"github.com/go-chi/chi/v5"
 	"go.yaml.in/yaml/v3"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/metrics"
-	"github.com/chproxy-wal/chproxy-wal/internal/report"
+	"github.com/chproxy-wal/chproxy-wal/internal/ops/metrics"
+	"github.com/chproxy-wal/chproxy-wal/internal/ops/report"
 )
 
 type apiSchema struct {

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/statement"
+	"github.com/chproxy-wal/chproxy-wal/internal/format/statement"
 )
 
 // query is a request on ClickHouse's interface, with its statement found.

@@ -6,13 +6,13 @@ import (
 	"net/http"
 	"os"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/auth"
-	"github.com/chproxy-wal/chproxy-wal/internal/body"
-	"github.com/chproxy-wal/chproxy-wal/internal/catalog"
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
+	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse/catalog"
 	"github.com/chproxy-wal/chproxy-wal/internal/format"
-	"github.com/chproxy-wal/chproxy-wal/internal/metrics"
-	"github.com/chproxy-wal/chproxy-wal/internal/report"
+	"github.com/chproxy-wal/chproxy-wal/internal/format/body"
+	"github.com/chproxy-wal/chproxy-wal/internal/ingest/auth"
+	"github.com/chproxy-wal/chproxy-wal/internal/ops/metrics"
+	"github.com/chproxy-wal/chproxy-wal/internal/ops/report"
 	"github.com/chproxy-wal/chproxy-wal/wal"
 )
 

@@ -14,10 +14,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/answers"
-	"github.com/chproxy-wal/chproxy-wal/internal/auth"
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
-	"github.com/chproxy-wal/chproxy-wal/internal/statement"
+	"github.com/chproxy-wal/chproxy-wal/internal/format/statement"
+	"github.com/chproxy-wal/chproxy-wal/internal/ingest/answers"
+	"github.com/chproxy-wal/chproxy-wal/internal/ingest/auth"
 )
 
 // replayAfter is how long a server may hang before a kept answer stands in for it. Some producers

@@ -13,8 +13,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/chtest"
-	"github.com/chproxy-wal/chproxy-wal/internal/report"
+	"github.com/chproxy-wal/chproxy-wal/internal/ops/report"
+	"github.com/chproxy-wal/chproxy-wal/internal/testing/chtest"
 )
 
 // rig is the built proxy in front of a link to a database of its own, which has a table t.

@@ -9,8 +9,8 @@ import (
 	"strings"
 	"sync/atomic"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/body"
-	"github.com/chproxy-wal/chproxy-wal/internal/statement"
+	"github.com/chproxy-wal/chproxy-wal/internal/format/body"
+	"github.com/chproxy-wal/chproxy-wal/internal/format/statement"
 )
 
 // maxCachedTarget keeps URLs that carry data out of the cache.

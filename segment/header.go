@@ -10,7 +10,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/chtype"
+	"github.com/chproxy-wal/chproxy-wal/internal/format/chtype"
 )
 
 // ID names a segment. It is random, so that no restart, wiped directory or restored copy can

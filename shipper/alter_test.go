@@ -5,7 +5,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/chtest"
+	"github.com/chproxy-wal/chproxy-wal/internal/testing/chtest"
 )
 
 const typedFormat = "RowBinaryWithNamesAndTypesAndDefaults"

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"io"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/chtype"
+	"github.com/chproxy-wal/chproxy-wal/internal/format/chtype"
 )
 
 var errHalfRow = errors.New("the stored rows end inside a row")

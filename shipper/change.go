@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/chtype"
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
+	"github.com/chproxy-wal/chproxy-wal/internal/format/chtype"
 	"github.com/chproxy-wal/chproxy-wal/wal"
 )
 

@@ -10,8 +10,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/export"
-	"github.com/chproxy-wal/chproxy-wal/internal/report"
+	"github.com/chproxy-wal/chproxy-wal/internal/format/export"
+	"github.com/chproxy-wal/chproxy-wal/internal/ops/report"
 	"github.com/chproxy-wal/chproxy-wal/segment"
 )
 

@@ -13,8 +13,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/chtest"
-	"github.com/chproxy-wal/chproxy-wal/internal/report"
+	"github.com/chproxy-wal/chproxy-wal/internal/ops/report"
+	"github.com/chproxy-wal/chproxy-wal/internal/testing/chtest"
 )
 
 func queuedFiles(t *testing.T, dir string) []string {

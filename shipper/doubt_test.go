@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/chtest"
-	"github.com/chproxy-wal/chproxy-wal/internal/report"
+	"github.com/chproxy-wal/chproxy-wal/internal/ops/report"
+	"github.com/chproxy-wal/chproxy-wal/internal/testing/chtest"
 )
 
 // landInDoubt has the queued rows land, and kills the proxy before it hears so.

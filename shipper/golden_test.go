@@ -8,7 +8,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/chtest"
+	"github.com/chproxy-wal/chproxy-wal/internal/testing/chtest"
 )
 
 // A golden directory is written once, by the release that brings its format, and never again.

@@ -7,7 +7,7 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/catalog"
+	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse/catalog"
 	"github.com/chproxy-wal/chproxy-wal/segment"
 	"github.com/chproxy-wal/chproxy-wal/wal"
 )

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/catalog"
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
+	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse/catalog"
 	"github.com/chproxy-wal/chproxy-wal/segment"
 	"github.com/chproxy-wal/chproxy-wal/wal"
 )

@@ -8,7 +8,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/chtest"
+	"github.com/chproxy-wal/chproxy-wal/internal/testing/chtest"
 )
 
 const noSevens = "ALTER TABLE t ADD CONSTRAINT no_sevens CHECK id % 10 != 7"

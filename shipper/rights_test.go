@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/chtest"
+	"github.com/chproxy-wal/chproxy-wal/internal/testing/chtest"
 )
 
 func TestDataIsNeverRunAsSQL(t *testing.T) {

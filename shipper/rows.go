@@ -8,9 +8,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/catalog"
-	"github.com/chproxy-wal/chproxy-wal/internal/chtype"
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
+	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse/catalog"
+	"github.com/chproxy-wal/chproxy-wal/internal/format/chtype"
 )
 
 const (

@@ -9,7 +9,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
-	"github.com/chproxy-wal/chproxy-wal/internal/report"
+	"github.com/chproxy-wal/chproxy-wal/internal/ops/report"
 )
 
 // Status reports on every table, the disk and the endpoints, without asking a server.

@@ -9,10 +9,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/catalog"
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
+	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse/catalog"
 	"github.com/chproxy-wal/chproxy-wal/internal/failpoint"
-	"github.com/chproxy-wal/chproxy-wal/internal/report"
+	"github.com/chproxy-wal/chproxy-wal/internal/ops/report"
 	"github.com/chproxy-wal/chproxy-wal/segment"
 	"github.com/chproxy-wal/chproxy-wal/wal"
 )

@@ -7,10 +7,10 @@ import (
 	"io"
 	"reflect"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/careful"
-	"github.com/chproxy-wal/chproxy-wal/internal/catalog"
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
+	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse/catalog"
 	"github.com/chproxy-wal/chproxy-wal/internal/format"
+	"github.com/chproxy-wal/chproxy-wal/internal/format/careful"
 	"github.com/chproxy-wal/chproxy-wal/segment"
 )
 

@@ -7,9 +7,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/catalog"
-	"github.com/chproxy-wal/chproxy-wal/internal/chtype"
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
+	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse/catalog"
+	"github.com/chproxy-wal/chproxy-wal/internal/format/chtype"
 	"github.com/chproxy-wal/chproxy-wal/segment"
 	"github.com/chproxy-wal/chproxy-wal/wal"
 )

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/failpoint"
-	"github.com/chproxy-wal/chproxy-wal/internal/report"
+	"github.com/chproxy-wal/chproxy-wal/internal/ops/report"
 	"github.com/chproxy-wal/chproxy-wal/segment"
 )
 

@@ -13,8 +13,8 @@ import (
 
 	"github.com/rs/zerolog"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/chtype"
 	"github.com/chproxy-wal/chproxy-wal/internal/failpoint"
+	"github.com/chproxy-wal/chproxy-wal/internal/format/chtype"
 	"github.com/chproxy-wal/chproxy-wal/segment"
 )
 

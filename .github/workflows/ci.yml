@@ -23,7 +23,7 @@ jobs:
           path: |
             ~/.cache/libchdb
             ~/.cache/chproxy-wal-ci
-          key: tools-${{ runner.os }}-${{ hashFiles('.ci/run', 'internal/devserver/engine.go') }}
+          key: tools-${{ runner.os }}-${{ hashFiles('.ci/run', 'internal/testing/devserver/engine.go') }}
       - run: .ci/run
 
   clickhouse:

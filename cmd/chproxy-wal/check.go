@@ -6,9 +6,9 @@ import (
 
 	"github.com/rs/zerolog"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/check"
+	"github.com/chproxy-wal/chproxy-wal/internal/cli/display"
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
-	"github.com/chproxy-wal/chproxy-wal/internal/display"
+	"github.com/chproxy-wal/chproxy-wal/internal/ops/check"
 )
 
 type checkCommand struct {

@@ -6,8 +6,8 @@ import (
 	"os"
 	"strings"
 
+	"github.com/chproxy-wal/chproxy-wal/internal/cli/display"
 	"github.com/chproxy-wal/chproxy-wal/internal/config"
-	"github.com/chproxy-wal/chproxy-wal/internal/display"
 )
 
 type operatorCommands struct {

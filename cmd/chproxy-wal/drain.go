@@ -10,8 +10,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/display"
-	"github.com/chproxy-wal/chproxy-wal/internal/report"
+	"github.com/chproxy-wal/chproxy-wal/internal/cli/display"
+	"github.com/chproxy-wal/chproxy-wal/internal/ops/report"
 	"github.com/chproxy-wal/chproxy-wal/wal"
 )
 

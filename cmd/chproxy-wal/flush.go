@@ -6,7 +6,7 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/client"
+	"github.com/chproxy-wal/chproxy-wal/internal/cli/client"
 )
 
 type flushCommand struct {

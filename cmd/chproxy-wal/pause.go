@@ -3,7 +3,7 @@ package main
 import (
 	"context"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/client"
+	"github.com/chproxy-wal/chproxy-wal/internal/cli/client"
 )
 
 type pauseCommand struct {

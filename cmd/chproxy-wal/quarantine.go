@@ -7,9 +7,9 @@ import (
 	"os"
 	"slices"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/client"
-	"github.com/chproxy-wal/chproxy-wal/internal/display"
-	"github.com/chproxy-wal/chproxy-wal/internal/report"
+	"github.com/chproxy-wal/chproxy-wal/internal/cli/client"
+	"github.com/chproxy-wal/chproxy-wal/internal/cli/display"
+	"github.com/chproxy-wal/chproxy-wal/internal/ops/report"
 )
 
 type quarantineCommand struct {

@@ -11,10 +11,10 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/client"
-	"github.com/chproxy-wal/chproxy-wal/internal/display"
-	"github.com/chproxy-wal/chproxy-wal/internal/report"
-	"github.com/chproxy-wal/chproxy-wal/internal/send"
+	"github.com/chproxy-wal/chproxy-wal/internal/cli/client"
+	"github.com/chproxy-wal/chproxy-wal/internal/cli/display"
+	"github.com/chproxy-wal/chproxy-wal/internal/cli/send"
+	"github.com/chproxy-wal/chproxy-wal/internal/ops/report"
 )
 
 type sendCommand struct {

@@ -3,8 +3,8 @@ package main
 import (
 	"context"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/client"
-	"github.com/chproxy-wal/chproxy-wal/internal/display"
+	"github.com/chproxy-wal/chproxy-wal/internal/cli/client"
+	"github.com/chproxy-wal/chproxy-wal/internal/cli/display"
 )
 
 type setAsideCommand struct {

@@ -4,9 +4,9 @@ import (
 	"context"
 	"os"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/client"
-	"github.com/chproxy-wal/chproxy-wal/internal/display"
-	"github.com/chproxy-wal/chproxy-wal/internal/report"
+	"github.com/chproxy-wal/chproxy-wal/internal/cli/client"
+	"github.com/chproxy-wal/chproxy-wal/internal/cli/display"
+	"github.com/chproxy-wal/chproxy-wal/internal/ops/report"
 )
 
 type shipmentsCommand struct {

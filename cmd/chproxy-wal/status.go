@@ -9,9 +9,9 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/client"
-	"github.com/chproxy-wal/chproxy-wal/internal/display"
-	"github.com/chproxy-wal/chproxy-wal/internal/report"
+	"github.com/chproxy-wal/chproxy-wal/internal/cli/client"
+	"github.com/chproxy-wal/chproxy-wal/internal/cli/display"
+	"github.com/chproxy-wal/chproxy-wal/internal/ops/report"
 )
 
 const (

@@ -1,7 +1,7 @@
 package main
 
 import (
-	"github.com/chproxy-wal/chproxy-wal/internal/display"
+	"github.com/chproxy-wal/chproxy-wal/internal/cli/display"
 	"github.com/chproxy-wal/chproxy-wal/wal"
 )
 

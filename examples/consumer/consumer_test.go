@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/chtest"
+	"github.com/chproxy-wal/chproxy-wal/internal/testing/chtest"
 )
 
 var errCrash = errors.New("the consumer died")

@@ -12,9 +12,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/chtest"
-	"github.com/chproxy-wal/chproxy-wal/internal/chtype"
 	"github.com/chproxy-wal/chproxy-wal/internal/format"
+	"github.com/chproxy-wal/chproxy-wal/internal/format/chtype"
+	"github.com/chproxy-wal/chproxy-wal/internal/testing/chtest"
 )
 
 // What became of a binary body.

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/chtest"
-	"github.com/chproxy-wal/chproxy-wal/internal/statement"
+	"github.com/chproxy-wal/chproxy-wal/internal/format/statement"
+	"github.com/chproxy-wal/chproxy-wal/internal/testing/chtest"
 )
 
 // savedCase is a line of testdata/cases.jsonl, with its statement taken apart.

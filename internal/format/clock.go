@@ -4,7 +4,7 @@ import (
 	"regexp"
 	"time"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/chtype"
+	"github.com/chproxy-wal/chproxy-wal/internal/format/chtype"
 )
 
 // clock computes a DEFAULT of now(), now64() or today(). Left to the server, it would give the

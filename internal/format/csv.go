@@ -3,7 +3,7 @@ package format
 import (
 	"bytes"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/chtype"
+	"github.com/chproxy-wal/chproxy-wal/internal/format/chtype"
 )
 
 func readCSV(d *decoder) error {

@@ -4,7 +4,7 @@ import (
 	"math"
 	"time"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/chtype"
+	"github.com/chproxy-wal/chproxy-wal/internal/format/chtype"
 )
 
 // Moment is a time taken apart.

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/chtype"
+	"github.com/chproxy-wal/chproxy-wal/internal/format/chtype"
 )
 
 // timeSyntax is a value of date_time_input_format.

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/chtest"
+	"github.com/chproxy-wal/chproxy-wal/internal/testing/chtest"
 )
 
 func TestFloatsMatchToTheLastBit(t *testing.T) {

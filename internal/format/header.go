@@ -5,7 +5,7 @@ import (
 	"regexp"
 	"strconv"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/chtype"
+	"github.com/chproxy-wal/chproxy-wal/internal/format/chtype"
 )
 
 // lineReader reads one row of a format that goes by position as plain texts, and hands each to

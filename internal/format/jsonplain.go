@@ -4,7 +4,7 @@ import (
 	"encoding/binary"
 	"math/bits"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/chtype"
+	"github.com/chproxy-wal/chproxy-wal/internal/format/chtype"
 )
 
 // notPlain is what appendPlainJSON returns in place of a position.

@@ -9,8 +9,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/chtest"
-	"github.com/chproxy-wal/chproxy-wal/internal/chtype"
+	"github.com/chproxy-wal/chproxy-wal/internal/format/chtype"
+	"github.com/chproxy-wal/chproxy-wal/internal/testing/chtest"
 )
 
 // insert is one INSERT, to be sent both as it is and transcoded.

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"math"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/chtype"
+	"github.com/chproxy-wal/chproxy-wal/internal/format/chtype"
 )
 
 // The word before a LowCardinality column's dictionary.

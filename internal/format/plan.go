@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/chtype"
+	"github.com/chproxy-wal/chproxy-wal/internal/format/chtype"
 )
 
 // Limits bound what one row may cost. A zero field takes its default.

@@ -10,8 +10,8 @@ import (
 	"testing/iotest"
 	"time"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/chtest"
-	"github.com/chproxy-wal/chproxy-wal/internal/chtype"
+	"github.com/chproxy-wal/chproxy-wal/internal/format/chtype"
+	"github.com/chproxy-wal/chproxy-wal/internal/testing/chtest"
 )
 
 func TestOmittedTimeDefaultsTakeTheTimeOfTheAck(t *testing.T) {

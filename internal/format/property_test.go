@@ -5,7 +5,7 @@ import (
 	"math/rand/v2"
 	"testing"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/chtest"
+	"github.com/chproxy-wal/chproxy-wal/internal/testing/chtest"
 )
 
 var (

@@ -3,7 +3,7 @@ package format
 import (
 	"bytes"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/chtype"
+	"github.com/chproxy-wal/chproxy-wal/internal/format/chtype"
 )
 
 // Unescape consumes text with backslash escapes up to the first unescaped a or b, or to the end of

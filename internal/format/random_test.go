@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/chtype"
+	"github.com/chproxy-wal/chproxy-wal/internal/format/chtype"
 )
 
 // dice makes random tables and bodies. With odd set, some values are misspelt or of another type.

@@ -7,8 +7,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/chtest"
 	"github.com/chproxy-wal/chproxy-wal/internal/format"
+	"github.com/chproxy-wal/chproxy-wal/internal/testing/chtest"
 )
 
 // binaryQuirk is a body and what must become of it. The server judges the rows.

@@ -1,7 +1,7 @@
 package format
 
 import (
-	"github.com/chproxy-wal/chproxy-wal/internal/chtype"
+	"github.com/chproxy-wal/chproxy-wal/internal/format/chtype"
 )
 
 func readTSV(d *decoder) error {

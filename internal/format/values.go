@@ -5,7 +5,7 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/chtype"
+	"github.com/chproxy-wal/chproxy-wal/internal/format/chtype"
 )
 
 // The server reads a value of Values with its column's own parser. If that fails it evaluates the

@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/chtype"
+	"github.com/chproxy-wal/chproxy-wal/internal/format/chtype"
 )
 
 // The casts here cover only what the column's own parser would either refuse or read alike.

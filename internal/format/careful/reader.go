@@ -1,0 +1,295 @@
+// Package careful reads JSON, CSV and TSV as people save them, and makes stored rows of them.
+//
+// It is forgiving about form and strict about values: a row is stored only if each of its values
+// has one reading and fits its column unchanged. Any other row is reported with its line, column,
+// value and cause. What comes out does not depend on where the chunks of input fall.
+//
+// A Reader serves one body and belongs to one goroutine.
+package careful
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/chproxy-wal/chproxy-wal/internal/format"
+	"github.com/chproxy-wal/chproxy-wal/internal/ops/report"
+)
+
+// Options say how to read a body.
+type Options struct {
+	// Format is "json" (an array of objects, one object, or lines of them), "csv" or "tsv".
+	Format string
+	// SkipUnknown passes over fields that the table lacks, instead of refusing them.
+	SkipUnknown bool
+	// DateOrder, "dmy" or "mdy", settles dates such as 03/04/2024.
+	DateOrder string
+	// DecimalMark, "point" or "comma", settles numbers such as 1,234 in CSV and TSV.
+	DecimalMark string
+	// StopAtBad makes Decode return after a bad row, so that Data holds just the rows before it.
+	StopAtBad bool
+	// NonUTF8IsBad makes a data row that is not UTF-8 a bad row, where it would end the body. In a
+	// file such a row shows that the whole is in another encoding; in an endless log it does not.
+	NonUTF8IsBad bool
+	Limits       format.Limits
+}
+
+// Chunk is what one Decode made.
+type Chunk struct {
+	// Data is dst with the good rows appended.
+	Data []byte
+	// Used counts the bytes of src that were consumed, and Rows the rows appended to Data.
+	Used, Rows int
+	Bad        []Bad
+	// Unknown is set if a field or a header name was seen that the schema lacks.
+	Unknown bool
+}
+
+// Bad is a row that was left out.
+type Bad struct {
+	report.BadRow
+	// Raw is a copy of the row as it came, ending in a line break.
+	Raw []byte
+}
+
+// Error is a fault past which a body cannot be read. It wraps format.ErrLimit if that is why.
+type Error struct {
+	Line  int64
+	Cause string
+	// Column is the header's name that is at fault, if one is.
+	Column string
+
+	limit bool
+}
+
+func (e *Error) Error() string { return fmt.Sprintf("line %d: %s", e.Line, e.Cause) }
+
+// Is reports whether the fault is target.
+func (e *Error) Is(target error) bool { return e.limit && target == format.ErrLimit }
+
+// enough is how many bytes of rows, good or bad, make Decode return early.
+const enough = 256 << 10
+
+// Reader decodes one body, a chunk at a time.
+type Reader struct {
+	options Options
+	columns columns
+	place
+	before place // where the last Decode began
+
+	rows          format.RowWriter
+	scanner       format.Scanner
+	unknown       bool     // for Chunk.Unknown
+	fields        []field  // of the current line
+	arena         []byte   // their texts, where those are not slices of the input
+	local, digits []byte   // a number being rewritten
+	objects       uint64   // counts JSON rows
+	keyed         []uint64 // by cell: the last JSON row that had its key
+}
+
+// place is all that a Reader knows from the input so far.
+type place struct {
+	line    int64 // of the first byte not consumed
+	skip    int64
+	frame   frame
+	inArray bool    // JSON: between [ and ]
+	header  *header // CSV and TSV: nil until it is found
+	marks   marks   // CSV and TSV: the decimal marks seen
+}
+
+// NewReader returns a reader of rows for the table that s describes. It fails for a bad option.
+func NewReader(s *format.Schema, o Options) (*Reader, error) {
+	switch {
+	case !slices.Contains([]string{"json", "csv", "tsv"}, o.Format):
+		return nil, fmt.Errorf("the format is %q; it must be json, csv or tsv", o.Format)
+	case !slices.Contains([]string{"", "dmy", "mdy"}, o.DateOrder):
+		return nil, fmt.Errorf("the date order is %q; it must be dmy or mdy", o.DateOrder)
+	case !slices.Contains([]string{"", "point", "comma"}, o.DecimalMark):
+		return nil, fmt.Errorf("the decimal mark is %q; it must be point or comma", o.DecimalMark)
+	}
+	o.Limits = o.Limits.OrDefault()
+	r := &Reader{options: o, place: place{line: 1}}
+	r.before = r.place
+	r.SetSchema(s)
+	return r, nil
+}
+
+// SetSchema makes r go on under a newer schema of its table.
+func (r *Reader) SetSchema(s *format.Schema) {
+	r.columns, r.keyed = newColumns(s), make([]uint64, len(s.Cells()))
+	for _, h := range []*header{r.header, r.before.header} {
+		if h != nil {
+			h.resolve(&r.columns)
+		}
+	}
+}
+
+// Skip makes r pass over the next n data rows, good or bad. They appear in no Chunk.
+func (r *Reader) Skip(n int64) { r.skip = n }
+
+// Rewind undoes the last Decode, so that its input can be decoded again after SetSchema.
+func (r *Reader) Rewind() { r.place = r.before }
+
+// Header returns what must precede Bad.Raw values for a new Reader to read them as r would.
+func (r *Reader) Header() []byte {
+	if r.header == nil {
+		return nil
+	}
+	return append([]byte(markLines[r.marks]), r.header.raw...)
+}
+
+// Decode consumes the whole rows at the start of src and appends the good ones to dst as stored
+// rows. The caller presents src[Used:] again, with more bytes if it has any, and goes on while
+// Used is positive. final says that src ends the body. now fills columns that default to the time.
+//
+// The error is an *Error. The Chunk beside it holds the rows before the fault, which is not consumed.
+func (r *Reader) Decode(dst, src []byte, final bool, now time.Time) (Chunk, error) {
+	r.before, r.unknown = r.place, false
+	r.rows.Reset(r.columns.schema, dst, now)
+	var chunk Chunk
+	var err error
+	for badBytes := 0; err == nil && len(r.rows.Out)-len(dst)+badBytes < enough; {
+		var p piece
+		if p, err = r.next(src[chunk.Used:], final); err != nil || p.size == 0 {
+			break
+		}
+		if p.row != nil {
+			var bad *Bad
+			if bad, err = r.take(p, &chunk); err != nil {
+				break
+			} else if bad != nil {
+				chunk.Bad = append(chunk.Bad, *bad)
+				badBytes += len(bad.Raw) + len(bad.Cause) + 128
+			}
+		}
+		r.line += r.countLines(src[chunk.Used : chunk.Used+p.size])
+		if chunk.Used += p.size; r.options.StopAtBad && len(chunk.Bad) > 0 {
+			break
+		}
+	}
+	chunk.Data, chunk.Unknown = r.rows.Out, r.unknown
+	return chunk, err
+}
+
+// piece is the next stretch of input: a row, or what lies between rows. Its size is 0 if it is not
+// yet whole.
+type piece struct {
+	size int
+	row  []byte // starts where the piece does
+}
+
+const byteOrderMark = "\ufeff"
+
+func (r *Reader) next(src []byte, final bool) (p piece, err error) {
+	switch {
+	case !final && len(src) < len(byteOrderMark) && strings.HasPrefix(byteOrderMark, string(src)):
+		return piece{}, nil
+	case bytes.HasPrefix(src, []byte(byteOrderMark)): // also in the middle, where files were joined
+		r.frame = frame{}
+		return piece{size: len(byteOrderMark)}, nil
+	case r.options.Format == "json":
+		p, err = r.nextJSON(src, final)
+	case r.header == nil:
+		p, err = r.findHeader(src, final)
+	default:
+		p, err = r.nextLine(src, final)
+	}
+	if p.size > 0 || err != nil {
+		r.frame = frame{}
+	}
+	if most := r.options.Limits.RowBytes; err == nil && (len(p.row) > most || p.size == 0 && len(src) > most+len("\r\n")) {
+		return piece{}, &Error{Line: r.line, limit: true,
+			Cause: fmt.Sprintf("the row is longer than the limit of %d bytes, or a quote in it is never closed", most)}
+	}
+	return p, err
+}
+
+// take encodes one row, or returns why not.
+func (r *Reader) take(p piece, chunk *Chunk) (*Bad, error) {
+	isJSON := r.options.Format == "json"
+	fault := r.checkText(p.row)
+	if whole, ok := errors.AsType[*Error](fault); ok {
+		if !r.options.NonUTF8IsBad || bytes.IndexByte(p.row, 0) >= 0 && r.line == 1 {
+			return nil, whole
+		}
+		r.scanner.Reset(p.row, r.options.Limits)
+		fault = refuse(p.row, "%s", whole.Cause)
+	} else if !isJSON {
+		if fault = r.split(p.row, r.header); fault == nil && !r.header.isData(r.fields) {
+			return nil, nil
+		}
+	}
+	start, unknown := len(r.rows.Out), r.unknown
+	switch {
+	case fault != nil:
+	case !isJSON:
+		// Even if it is skipped, for what it tells about the file's decimal mark.
+		fault = r.encodeFields()
+	case r.skip == 0:
+		fault = r.encodeObject(p.row)
+	}
+	if fault == nil && r.skip == 0 {
+		fault = r.checkSize(start)
+	}
+	if fault != nil || r.skip > 0 {
+		r.rows.Out = r.rows.Out[:start]
+	}
+	switch {
+	case r.skip > 0:
+		r.skip, r.unknown = r.skip-1, unknown
+		return nil, nil
+	case fault == nil:
+		chunk.Rows++
+		return nil, nil
+	case errors.Is(fault, format.ErrLimit):
+		return nil, &Error{Line: r.line, Cause: fault.Error(), limit: true}
+	}
+	bad := &Bad{BadRow: describe(fault), Raw: append(bytes.Clone(p.row), '\n')}
+	if bad.Line = r.line; isJSON {
+		bad.Line += r.countLines(p.row[:min(r.scanner.Pos, len(p.row))])
+	}
+	return bad, nil
+}
+
+// checkSize bounds the stored row that begins at start.
+func (r *Reader) checkSize(start int) error {
+	if most := r.options.Limits.RowBytes; len(r.rows.Out)-start > most {
+		return fmt.Errorf("%w: the row would be stored as more than %d bytes", format.ErrLimit, most)
+	}
+	return nil
+}
+
+// checkText refuses a row that is not UTF-8. In UTF-16, every other byte of a delimiter is zero.
+func (r *Reader) checkText(row []byte) error {
+	valid := utf8.Valid(row)
+	if valid && (r.header != nil || bytes.IndexByte(row, 0) < 0 || r.line > 1) {
+		return nil
+	}
+	n := 0
+	for !valid {
+		c, size := utf8.DecodeRune(row[n:])
+		if c == utf8.RuneError && size == 1 {
+			break
+		}
+		n += size
+	}
+	if valid {
+		n = bytes.IndexByte(row, 0)
+	}
+	return &Error{Line: r.line + r.countLines(row[:n]),
+		Cause: fmt.Sprintf("the text is not UTF-8 (it has the byte 0x%02x); save or convert it as plain UTF-8 text", row[n])}
+}
+
+func (r *Reader) countLines(text []byte) int64 {
+	if r.header != nil && r.header.lineEnd == '\r' {
+		return int64(bytes.Count(text, []byte{'\r'}))
+	}
+	return int64(bytes.Count(text, []byte{'\n'}))
+}
+
+// InArray reports whether what has been consumed ends between the brackets of a JSON array.
+func (r *Reader) InArray() bool { return r.inArray }

@@ -1,0 +1,96 @@
+package check
+
+import (
+	"context"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
+	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse/catalog"
+	"github.com/chproxy-wal/chproxy-wal/internal/config"
+	"github.com/chproxy-wal/chproxy-wal/segment"
+)
+
+const maxDiscovered = 200
+
+// Engines that write elsewhere are left out: there even an insert of no rows can leave a trace.
+const listTables = `SELECT database, name FROM system.tables
+	WHERE database != 'system' AND NOT startsWith(name, '.inner') AND match(engine, 'MergeTree$|Log$|^(Distributed|Buffer|Null|Memory)$')
+	ORDER BY database, name`
+
+func (c *checker) tables(ctx context.Context, cluster *clickhouse.Cluster, endpoint *clickhouse.Endpoint, names []string) {
+	const subject = "tables"
+	// A catalog of our own, since the data directory's belongs to the proxy.
+	scratch, err := os.MkdirTemp(nearestExisting(c.cfg.Storage.Dir), ".check-")
+	if err != nil {
+		c.add(Fail, subject, "mend the disk first", "not checked: %v", err)
+		return
+	}
+	defer os.RemoveAll(scratch)
+	known, err := catalog.New(cluster, catalog.Options{Dir: scratch, Database: c.cfg.ClickHouse.Database, MaxTables: maxDiscovered, Log: zerolog.Nop()})
+	if err != nil {
+		c.add(Fail, subject, "mend the disk first", "not checked: %v", err)
+		return
+	}
+
+	var tables []segment.Table
+	for _, name := range names {
+		if table, err := segment.ParseTable(name, known.Database()); err != nil {
+			c.add(Fail, name, "write it as t or db.t", "%v", err)
+		} else {
+			tables = append(tables, table)
+		}
+	}
+	if len(names) == 0 {
+		tables = c.discover(ctx, endpoint, known.Database())
+	}
+	for _, table := range tables {
+		c.table(ctx, known, endpoint, table)
+	}
+}
+
+func (c *checker) discover(ctx context.Context, endpoint *clickhouse.Endpoint, database string) []segment.Table {
+	const subject, fix = "tables", "name the tables: chproxy-wal check db.t"
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	tables, err := clickhouse.Select[segment.Table](ctx, endpoint, listTables)
+	tables = slices.DeleteFunc(tables, func(t segment.Table) bool {
+		allowed := slices.ContainsFunc(c.cfg.Producers, func(p config.Producer) bool { return p.Allows(t.String()) })
+		return t.Database != database && c.cfg.Table(t.String()).Match == "" && !allowed
+	})
+	switch {
+	case err != nil:
+		c.add(Warn, subject, fix, "they cannot be listed: %v", err)
+	case len(tables) == 0:
+		c.add(Warn, subject, fix, "the account sees none in the database %s", database)
+	case len(tables) > maxDiscovered:
+		c.add(Warn, subject, fix, "only the first %d of %d are checked", maxDiscovered, len(tables))
+	}
+	return tables[:min(len(tables), maxDiscovered)]
+}
+
+func (c *checker) table(ctx context.Context, known *catalog.Catalog, endpoint *clickhouse.Endpoint, name segment.Table) {
+	subject, quoted := name.String(), clickhouse.QuoteTable(name.Database, name.Name)
+	table, err := known.Since(ctx, endpoint, name, time.Time{})
+	if err == nil {
+		// An insert of no rows tries the grant on every version.
+		err = ask(ctx, endpoint, "INSERT INTO "+quoted+" FORMAT JSONEachRow")
+	}
+	switch code := clickhouse.Code(err); {
+	case code == clickhouse.UnknownTable || code == clickhouse.UnknownDatabase:
+		c.add(Fail, subject, "create it; until then its rows are refused, or wait on disk", "does not exist")
+	case code == clickhouse.AccessDenied:
+		c.add(Fail, subject, c.grant("INSERT, SHOW TABLES, SHOW COLUMNS", quoted), "the account may not describe it or insert into it")
+	case err != nil:
+		c.add(Fail, subject, "mend what the server names; until then its rows wait on disk", "%v", err)
+	case len(table.Risks()) == 0:
+		c.add(OK, subject, "", "%s", table.Guarantee())
+	default:
+		for _, risk := range table.Risks() {
+			c.add(Warn, subject, risk.Fix, "%s: %s", table.Guarantee(), risk.Problem)
+		}
+	}
+}
