@@ -14,6 +14,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ClickHouse/ch-go/proto"
+
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
 	"github.com/chproxy-wal/chproxy-wal/internal/config"
 	"github.com/chproxy-wal/chproxy-wal/internal/format"
@@ -218,19 +220,16 @@ func (s *Server) ask(ctx context.Context, who *caller, sql string, params url.Va
 		return reply, nil
 	case !answered:
 		return nil, auth.ErrNoVerdict
-	case isOverload(exception.Code):
+	case isOverload(int(exception.Code)):
 		return nil, fmt.Errorf("%w: it answers with code %d", auth.ErrNoVerdict, exception.Code)
-	case isWrongCredentials(exception.Code):
+	case isWrongCredentials(int(exception.Code)):
 		return nil, errors.Join(auth.ErrWrongCredentials, err)
 	}
 	return nil, err
 }
 
-// isOverload reports whether an exception speaks of the server's state and not of the caller:
-// timeouts, too many queries or parts, memory, a read-only or full replica, a lost Keeper.
-func isOverload(code int) bool {
-	return slices.Contains([]int{159, 202, 203, 209, 210, 225, 236, 241, 242, 243, 252, 279, 285, 319, 394, 439, 473, 667, 722, 745, 999}, code)
-}
+func isOverload(code int) bool { return clickhouse.Has(proto.Error(code), clickhouse.Overload) }
 
-// isWrongCredentials covers an unknown user, a wrong or missing password, and a barred address.
-func isWrongCredentials(code int) bool { return code == 516 || 192 <= code && code <= 195 }
+func isWrongCredentials(code int) bool {
+	return clickhouse.Has(proto.Error(code), clickhouse.WrongCredentials)
+}

@@ -6,6 +6,8 @@ import (
 	"net/http"
 	"os"
 
+	"github.com/ClickHouse/ch-go/proto"
+
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse/catalog"
 	"github.com/chproxy-wal/chproxy-wal/internal/format"
@@ -83,8 +85,8 @@ func refusalOf(err error) *refusal {
 		return &refusal{fault{status, e.Code, "", metrics.BadData}, e.Message}
 	}
 	if e, ok := errors.AsType[*clickhouse.Exception](err); ok {
-		f := fault{max(e.Status, http.StatusBadRequest), e.Code, "", metrics.BadRequest}
-		if e.Status == http.StatusUnauthorized || e.Status == http.StatusForbidden || e.Code == denied.code {
+		f := fault{max(e.Status, http.StatusBadRequest), int(e.Code), "", metrics.BadRequest}
+		if e.Status == http.StatusUnauthorized || e.Status == http.StatusForbidden || e.Code == proto.ErrAccessDenied {
 			f.reason = metrics.Unauthorized
 		}
 		return &refusal{f, e.Message}

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/ClickHouse/ch-go/proto"
+
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse/catalog"
 	"github.com/chproxy-wal/chproxy-wal/internal/format"
@@ -141,7 +143,7 @@ func lookupRefusal(err error, a admission) error {
 	switch {
 	case a.role == account:
 		return err
-	case clickhouse.Code(err) == clickhouse.AccessDenied:
+	case clickhouse.Code(err) == proto.ErrAccessDenied:
 		return denied.because("The proxy's account has no access to %s", a.table)
 	default:
 		// The server's own text suggests other tables.

@@ -4,7 +4,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
+	"github.com/ClickHouse/ch-go/proto"
+
 	"github.com/chproxy-wal/chproxy-wal/internal/format/chtype"
 	"github.com/chproxy-wal/chproxy-wal/wal"
 )
@@ -55,7 +56,7 @@ func (c change) vanished(layout []chtype.Column, cells []cellUse, rename map[str
 		switch {
 		case c.targets[i] != "":
 		case target != "":
-			return nil, unfit(clickhouse.NoSuchColumn, "NO_SUCH_COLUMN_IN_TABLE",
+			return nil, unfit(proto.ErrNoSuchColumnInTable, "NO_SUCH_COLUMN_IN_TABLE",
 				fmt.Sprintf("the replay maps column %q to %q, which the table lacks or another column goes to", column.Name, target))
 		case cells[i].valued || hasExpression(column):
 			dropped = append(dropped, column.Name)
@@ -65,12 +66,12 @@ func (c change) vanished(layout []chtype.Column, cells []cellUse, rename map[str
 		}
 	}
 	if len(unexplained) > 0 && len(c.appeared) > 0 {
-		return nil, unfit(clickhouse.NoSuchColumn, "NO_SUCH_COLUMN_IN_TABLE", fmt.Sprintf(
+		return nil, unfit(proto.ErrNoSuchColumnInTable, "NO_SUCH_COLUMN_IN_TABLE", fmt.Sprintf(
 			"since these rows were accepted, the columns %q have gone and %q have appeared, which may be a rename; "+
 				"replay them with rename old:new, or old: to leave a column out", unexplained, c.appeared))
 	}
 	if !slices.ContainsFunc(c.targets, func(name string) bool { return name != "" }) {
-		return nil, unfit(clickhouse.NoSuchColumn, "NO_SUCH_COLUMN_IN_TABLE", "the table has none of the columns that these rows were accepted for")
+		return nil, unfit(proto.ErrNoSuchColumnInTable, "NO_SUCH_COLUMN_IN_TABLE", "the table has none of the columns that these rows were accepted for")
 	}
 	return dropped, nil
 }

@@ -8,7 +8,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
+	"github.com/ClickHouse/ch-go/proto"
+
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse/catalog"
 	"github.com/chproxy-wal/chproxy-wal/segment"
 	"github.com/chproxy-wal/chproxy-wal/wal"
@@ -128,7 +129,7 @@ func (w *worker) settle(ctx context.Context, l leg, flight wal.Flight) (unsent b
 		// Sending it again would feed the views, but double the table's own rows. They are kept
 		// for an operator, who can export them for the views.
 		l.piece = piece
-		return false, w.reject(l, *unfit(clickhouse.UnknownStatus, "UNKNOWN_STATUS_OF_INSERT",
+		return false, w.reject(l, *unfit(proto.ErrUnknownStatusOfInsert, "UNKNOWN_STATUS_OF_INSERT",
 			"the table has these rows, but their insert did not finish, so its views may lack them"))
 	case whole && source.Window == 0:
 		w.log.Error().Str("query_id", l.queryID(piece)).Msg("an insert landed in the table but did not finish, so its views may lack the rows")
@@ -158,7 +159,7 @@ func (w *worker) settle(ctx context.Context, l leg, flight wal.Flight) (unsent b
 func (w *worker) spend(l leg, piece segment.Piece, written int64) error {
 	if l.cargo.Progress().Round >= maxRounds {
 		l.piece = piece
-		return w.reject(l, *unfit(clickhouse.IncorrectData, "INCORRECT_DATA", "the server keeps confirming fewer rows than it is sent"))
+		return w.reject(l, *unfit(proto.ErrIncorrectData, "INCORRECT_DATA", "the server keeps confirming fewer rows than it is sent"))
 	}
 	landed, left := piece.From, written
 	// Views add to the count, and verbatim batches have none of their own.

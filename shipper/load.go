@@ -7,6 +7,8 @@ import (
 	"net/http"
 	"strings"
 
+	"github.com/ClickHouse/ch-go/proto"
+
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse/catalog"
 	"github.com/chproxy-wal/chproxy-wal/segment"
 	"github.com/chproxy-wal/chproxy-wal/wal"
@@ -97,6 +99,6 @@ func compressed(data func(io.Writer) error) func(io.Writer) error {
 }
 
 // unfit words a refusal of ours as the server would.
-func unfit(code int, name, text string) *wal.Rejection {
-	return &wal.Rejection{Code: code, Status: http.StatusBadRequest, Message: fmt.Sprintf("Code: %d. DB::Exception: %s. (%s)", code, text, name)}
+func unfit(code proto.Error, name, text string) *wal.Rejection {
+	return &wal.Rejection{Code: int(code), Status: http.StatusBadRequest, Message: fmt.Sprintf("Code: %d. DB::Exception: %s. (%s)", code, text, name)}
 }

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/ClickHouse/ch-go/proto"
+
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse/catalog"
 	"github.com/chproxy-wal/chproxy-wal/segment"
@@ -43,7 +45,7 @@ func serverTime(t time.Time) string {
 // closedToUs reports whether the error is a lasting refusal and not a passing fault.
 func closedToUs(err error) bool {
 	code := clickhouse.Code(err)
-	return code == clickhouse.AccessDenied || code == clickhouse.UnknownTable || code == clickhouse.UnknownDatabase
+	return code == proto.ErrAccessDenied || code == proto.ErrUnknownTable || code == proto.ErrUnknownDatabase
 }
 
 func readRecords(ctx context.Context, endpoint *clickhouse.Endpoint, table segment.Table, id string, flight wal.Flight) (r records, err error) {
@@ -70,7 +72,7 @@ func readRecords(ctx context.Context, endpoint *clickhouse.Endpoint, table segme
 		toBool(countIf(type > 'QueryFinish' AND log_comment = %[1]s)) AS failed,
 		toBool(failed AND countIf(type != 'ExceptionBeforeStart' OR exception_code = %[2]d) = 0) AS unstarted
 		FROM system.query_log WHERE event_date >= toDate(%[3]s) - 1 AND query_id = %[4]s AND startsWith(log_comment, %[1]s)`,
-		first, clickhouse.QueryAlreadyExists, serverTime(flight.Since), id))
+		first, proto.ErrQueryWithSameIDIsAlreadyRunning, serverTime(flight.Since), id))
 	if err != nil && !closedToUs(err) {
 		return records{}, err
 	}

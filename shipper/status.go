@@ -6,9 +6,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ClickHouse/ch-go/proto"
 	"github.com/dustin/go-humanize"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
 	"github.com/chproxy-wal/chproxy-wal/internal/ops/report"
 )
 
@@ -38,13 +38,13 @@ func (s *Shipper) Status() report.Status {
 }
 
 // remedies are for the errors that do not pass by themselves.
-var remedies = map[int]string{
-	clickhouse.UnknownTable:    "The table does not exist. Create it, or move its rows to quarantine with `set-aside`.",
-	clickhouse.UnknownDatabase: "The database does not exist. Create it and the table, or move the rows to quarantine with `set-aside`.",
-	clickhouse.AccessDenied:    "The proxy's account lacks a grant. Give it the one that the error names.",
-	194:                        wrongCredentials,
-	516:                        wrongCredentials,
-	115:                        "ClickHouse does not know a setting. Correct it under [[tables]] and restart.",
+var remedies = map[proto.Error]string{
+	proto.ErrUnknownTable:         "The table does not exist. Create it, or move its rows to quarantine with `set-aside`.",
+	proto.ErrUnknownDatabase:      "The database does not exist. Create it and the table, or move the rows to quarantine with `set-aside`.",
+	proto.ErrAccessDenied:         "The proxy's account lacks a grant. Give it the one that the error names.",
+	proto.ErrRequiredPassword:     wrongCredentials,
+	proto.ErrAuthenticationFailed: wrongCredentials,
+	proto.ErrUnknownSetting:       "ClickHouse does not know a setting. Correct it under [[tables]] and restart.",
 }
 
 const wrongCredentials = "ClickHouse refuses the proxy's account. Correct clickhouse.user or its password, and send SIGHUP."
@@ -52,7 +52,7 @@ const wrongCredentials = "ClickHouse refuses the proxy's account. Correct clickh
 func judge(t report.Table, reachable bool) (verdict, advice string) {
 	remedy := ""
 	if len(t.Errors) > 0 && t.Errors[0].LastMessage == t.LastError {
-		remedy = remedies[t.Errors[0].Code]
+		remedy = remedies[proto.Error(t.Errors[0].Code)]
 	}
 	switch {
 	case remedy != "":

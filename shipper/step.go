@@ -9,6 +9,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ClickHouse/ch-go/proto"
+
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse/catalog"
 	"github.com/chproxy-wal/chproxy-wal/internal/failpoint"
@@ -194,10 +196,10 @@ func (w *worker) afterFailure(ctx context.Context, l leg, inDoubt bool, err erro
 // adapt reports whether the exception shows that the server lacks something we can do without.
 func (w *worker) adapt(l leg, exception *clickhouse.Exception) bool {
 	switch {
-	case exception.Code == clickhouse.UnknownFormat && l.typed:
+	case exception.Code == proto.ErrUnknownFormat && l.typed:
 		w.untyped = true
 		return true
-	case exception.Code == clickhouse.AccessDenied && l.viaInput && !w.direct && mentionsTemporaryTables(exception):
+	case exception.Code == proto.ErrAccessDenied && l.viaInput && !w.direct && mentionsTemporaryTables(exception):
 		w.log.Warn().Err(exception).Msg("without GRANT CREATE TEMPORARY TABLE, an ALTER that changes a type in the instant before an insert is not noticed")
 		w.direct = true
 		return true
@@ -231,7 +233,7 @@ func rejectionOf(exception *clickhouse.Exception) wal.Rejection {
 	if status < http.StatusBadRequest {
 		status = http.StatusInternalServerError
 	}
-	return wal.Rejection{Code: exception.Code, Status: status, Message: exception.Message}
+	return wal.Rejection{Code: int(exception.Code), Status: status, Message: exception.Message}
 }
 
 func (w *worker) confirm(l leg, piece segment.Piece, written int64, took time.Duration) error {

@@ -40,7 +40,7 @@ func (t *trouble) waiting(err error) {
 func (t *trouble) count(err error) {
 	group := report.ErrorGroup{LastTime: time.Now(), LastMessage: err.Error()}
 	if exception, ok := errors.AsType[*clickhouse.Exception](err); ok {
-		group.Code, group.Name = exception.Code, exception.Name()
+		group.Code, group.Name = int(exception.Code), exception.Name()
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -81,7 +81,7 @@ func (t *trouble) fill(table *report.Table) {
 }
 
 func (w *worker) failed(err error) {
-	code := clickhouse.Code(err)
+	code := int(clickhouse.Code(err))
 	w.trouble.waiting(err)
 	w.trouble.count(err)
 	w.metrics.Retries.WithLabelValues(strconv.Itoa(code)).Inc()

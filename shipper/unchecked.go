@@ -7,7 +7,8 @@ import (
 	"io"
 	"reflect"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
+	"github.com/ClickHouse/ch-go/proto"
+
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse/catalog"
 	"github.com/chproxy-wal/chproxy-wal/internal/format"
 	"github.com/chproxy-wal/chproxy-wal/internal/format/careful"
@@ -59,7 +60,7 @@ func (w *worker) prepareUnchecked(l *load, table *catalog.Table) (variant []byte
 		return nil, nil
 	case run.To == run.From:
 		if asItCame(l, table, first); first.Careful {
-			l.unfit = unfit(clickhouse.IncorrectData, "INCORRECT_DATA", refusal.Error())
+			l.unfit = unfit(proto.ErrIncorrectData, "INCORRECT_DATA", refusal.Error())
 		}
 		return nil, nil
 	}

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ClickHouse/ch-go/proto"
+
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse/catalog"
 	"github.com/chproxy-wal/chproxy-wal/internal/format/chtype"
@@ -60,7 +62,7 @@ func prepareVerbatim(l *load, table *catalog.Table, cargo *wal.Cargo) error {
 		l.altered, l.viaInput = true, true
 		l.statement = statement(table, change.targets, source, formatName)
 	case !sameNames || change.matters && untyped.MatchString(s.Format):
-		l.unfit = unfit(clickhouse.IncorrectData, "INCORRECT_DATA",
+		l.unfit = unfit(proto.ErrIncorrectData, "INCORRECT_DATA",
 			"the table's columns have changed in a way that this verbatim batch cannot follow; export it and insert it by hand")
 	case positional.MatchString(s.Format) || s.Settings["input_format_with_names_use_header"] != "":
 		l.statement = statement(table, change.targets, "", formatName)

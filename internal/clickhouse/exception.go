@@ -7,13 +7,15 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+
+	"github.com/ClickHouse/ch-go/proto"
 )
 
 const maxMessage = 4 << 10
 
 // Exception is an error that the server reported.
 type Exception struct {
-	Code int
+	Code proto.Error
 	// Status is the HTTP status, which says little: classify by Code.
 	Status int
 	// Message is the whole text, "Code: N. DB::Exception: … (NAME)".
@@ -36,7 +38,7 @@ func (e *Exception) Name() string {
 }
 
 // Code returns the exception code in err, or 0.
-func Code(err error) int {
+func Code(err error) proto.Error {
 	if exception, ok := errors.AsType[*Exception](err); ok {
 		return exception.Code
 	}
@@ -55,7 +57,7 @@ func exceptionOf(response *http.Response, body []byte) *Exception {
 	if message == "" {
 		message = fmt.Sprintf("Code: %d. DB::Exception: the server gave no message.", code)
 	}
-	return &Exception{Code: code, Status: response.StatusCode, Message: message}
+	return &Exception{Code: proto.Error(code), Status: response.StatusCode, Message: message}
 }
 
 // excerpt keeps both ends of a long text: an exception says at its end where it arose.

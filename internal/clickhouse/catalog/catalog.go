@@ -14,6 +14,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/ClickHouse/ch-go/proto"
+
 	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/rs/zerolog"
 	"golang.org/x/sync/singleflight"
@@ -167,7 +169,7 @@ func (c *Catalog) recheck(ctx context.Context, name segment.Table, known *Table,
 
 func refusesTable(err error) bool {
 	code := clickhouse.Code(err)
-	return code == clickhouse.UnknownTable || code == clickhouse.UnknownDatabase || code == clickhouse.AccessDenied
+	return code == proto.ErrUnknownTable || code == proto.ErrUnknownDatabase || code == proto.ErrAccessDenied
 }
 
 // Since returns the table as an endpoint described it at the given time or later. It returns the

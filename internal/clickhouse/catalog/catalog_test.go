@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/ClickHouse/ch-go/proto"
 	"github.com/rs/zerolog"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
@@ -90,7 +91,7 @@ func TestASchemaOutlivesAnOutageButNotItsTable(t *testing.T) {
 	link.Up()
 	db.SQL("DROP TABLE t")
 	c.Invalidate()
-	if _, err := c.Lookup(t.Context(), name); clickhouse.Code(err) != clickhouse.UnknownTable || open(t, db, link.URL, dir).Known(name) != nil {
+	if _, err := c.Lookup(t.Context(), name); clickhouse.Code(err) != proto.ErrUnknownTable || open(t, db, link.URL, dir).Known(name) != nil {
 		t.Fatalf("got %v", err)
 	}
 }

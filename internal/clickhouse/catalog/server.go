@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/ClickHouse/ch-go/proto"
+
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
 	"github.com/chproxy-wal/chproxy-wal/internal/format"
 )
@@ -129,7 +131,7 @@ func askServer(ctx context.Context, endpoint *clickhouse.Endpoint) (*Server, err
 	// An account that may not read the defaults gets the lowest that ClickHouse has shipped with.
 	server.Windows = map[string]int{replicatedWindow: 100, replicatedSeconds: 3600}
 	windows, err := clickhouse.Select[setting](ctx, endpoint, "SELECT name, value FROM system.merge_tree_settings WHERE name LIKE '%deduplication_window%'")
-	if err != nil && clickhouse.Code(err) != clickhouse.AccessDenied {
+	if err != nil && clickhouse.Code(err) != proto.ErrAccessDenied {
 		return nil, err
 	}
 	for _, s := range windows {

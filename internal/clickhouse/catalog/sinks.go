@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/ClickHouse/ch-go/proto"
+
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
 	"github.com/chproxy-wal/chproxy-wal/internal/format/chtype"
 	"github.com/chproxy-wal/chproxy-wal/segment"
@@ -69,7 +71,7 @@ func readSinks(ctx context.Context, endpoint *clickhouse.Endpoint, name segment.
 	sinks := []Sink{{Name: name}}
 	for i := 0; i < min(len(sinks), maxSinks); i++ {
 		next, err := sinks[i].read(ctx, endpoint, server)
-		if err != nil && clickhouse.Code(err) != clickhouse.AccessDenied {
+		if err != nil && clickhouse.Code(err) != proto.ErrAccessDenied {
 			return nil, err
 		}
 		// The server lists views in no fixed order, which must not look like a change.

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ClickHouse/ch-go/proto"
+
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
 )
 
@@ -54,9 +56,9 @@ func (c *checker) records(ctx context.Context, endpoint *clickhouse.Endpoint) {
 	for _, name := range []string{"processes", "parts", "query_log", "part_log"} {
 		switch err := ask(ctx, endpoint, "SELECT * FROM system."+name+" LIMIT 0"); {
 		case err == nil:
-		case clickhouse.Code(err) == clickhouse.AccessDenied:
+		case clickhouse.Code(err) == proto.ErrAccessDenied:
 			c.add(Warn, subject, c.grant("SELECT", "system."+name), "system.%s is closed to the account; %s", name, cost)
-		case clickhouse.Code(err) == clickhouse.UnknownTable:
+		case clickhouse.Code(err) == proto.ErrUnknownTable:
 			c.add(Warn, subject, "run SYSTEM FLUSH LOGS, and if it is still missing add <"+name+"> to the server's configuration",
 				"system.%s is off or not yet created; %s", name, cost)
 		default:

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ClickHouse/ch-go/proto"
 	"github.com/rs/zerolog"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
@@ -80,9 +81,9 @@ func (c *checker) table(ctx context.Context, known *catalog.Catalog, endpoint *c
 		err = ask(ctx, endpoint, "INSERT INTO "+quoted+" FORMAT JSONEachRow")
 	}
 	switch code := clickhouse.Code(err); {
-	case code == clickhouse.UnknownTable || code == clickhouse.UnknownDatabase:
+	case code == proto.ErrUnknownTable || code == proto.ErrUnknownDatabase:
 		c.add(Fail, subject, "create it; until then its rows are refused, or wait on disk", "does not exist")
-	case code == clickhouse.AccessDenied:
+	case code == proto.ErrAccessDenied:
 		c.add(Fail, subject, c.grant("INSERT, SHOW TABLES, SHOW COLUMNS", quoted), "the account may not describe it or insert into it")
 	case err != nil:
 		c.add(Fail, subject, "mend what the server names; until then its rows wait on disk", "%v", err)
