@@ -13,8 +13,8 @@ type Mode uint8
 const (
 	// Durable waits for the fsync.
 	Durable Mode = iota
-	// Verdict then waits for the server's answer, until the context ends or shipping halts.
-	Verdict
+	// Answered then waits for the server's answer, until the context ends or shipping halts.
+	Answered
 	// Delivered then waits for the server's answer until the context ends.
 	Delivered
 )

@@ -15,38 +15,38 @@ import (
 const damagedFile = "bytes"
 
 // keepDamage copies each damaged range to quarantine. The log itself is never changed.
-func (c *Cargo) keepDamage() error {
-	if len(c.Damage) == 0 {
+func (h *Head) keepDamage() error {
+	if len(h.Damage) == 0 {
 		return nil
 	}
-	seg := c.segment
-	intact, err := c.Piece(seg.state.From, seg.state.End).Totals()
+	seg := h.segment
+	intact, err := h.Piece(seg.state.From, seg.state.End).Totals()
 	if err != nil {
 		return err
 	}
 	lost := max(0, seg.state.rows-intact.Rows)
-	for _, r := range c.Damage {
-		if err := c.queue.store.keepRange(c.queue.table, seg, c.log, r, report.Damaged, lost); err != nil {
+	for _, r := range h.Damage {
+		if err := h.queue.store.keepRange(h.queue.table, seg, h.log, r, report.Damaged, lost); err != nil {
 			return fmt.Errorf("setting damaged bytes aside: %w", err)
 		}
 		lost = 0
 	}
-	c.update(func(s *state) { s.rows = intact.Rows })
-	c.answerLost()
+	h.update(func(s *state) { s.rows = intact.Rows })
+	h.answerLost()
 	return nil
 }
 
 // answerLost keeps those who wait for a damaged batch from being told that it was delivered.
-func (c *Cargo) answerLost() {
-	q := c.queue
+func (h *Head) answerLost() {
+	q := h.queue
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	for number, w := range c.segment.waiters {
-		if totals, err := c.Piece(number, number+1).Totals(); err == nil && totals.Batches == 0 {
+	for number, w := range h.segment.waiters {
+		if totals, err := h.Piece(number, number+1).Totals(); err == nil && totals.Batches == 0 {
 			q.delist(w)
 			const corruptedData = 246
 			w.done <- outcome{rejection: &Rejection{
-				Code: corruptedData, Status: http.StatusInternalServerError, Quarantined: true,
+				Code: corruptedData, Status: http.StatusInternalServerError, Quarantined: true, Cause: ErrDamaged,
 				Message: "Code: 246. DB::Exception: the batch was damaged on the proxy's disk. (CORRUPTED_DATA)",
 			}}
 		}

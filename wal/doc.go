@@ -3,17 +3,17 @@
 // Its promises:
 //
 //   - Append returns nil only after the batch, and the directory entries that lead to it, are fsynced.
-//   - A batch leaves a queue only by Cargo.Confirm, or by Cargo.Reject, which puts it in quarantine
+//   - A batch leaves a queue only by Head.Confirm, or by Head.Reject, which puts it in quarantine
 //     or gives the refusal to a caller who has no ack yet.
 //   - A log is never appended to after an error or a restart, so a segment's id and a batch's
 //     number name the same bytes for ever.
 //   - Delivering and removing a segment needs no free space.
 //
 // Each segment is a directory with a tidwall log and an empty marker file, whose name is the
-// segment's state. Appenders create and seal segments. Only the holder of a Cargo changes or
+// segment's state. Appenders create and seal segments. Only the holder of a Head changes or
 // removes a sealed one. docs/format.md draws the directory.
 //
-// Everything is safe for concurrent use, except that a queue has at most one Cargo at a time,
+// Everything is safe for concurrent use, except that a queue has at most one Head at a time,
 // which belongs to one goroutine.
 package wal
 
@@ -29,4 +29,10 @@ var (
 	ErrNoStore       = errors.New("not a data directory")
 	ErrNoEntry       = errors.New("no such entry in quarantine")
 	ErrNotReplayable = errors.New("damaged bytes can be exported and dropped, but not replayed")
+)
+
+// The causes of a Rejection that the server had no part in.
+var (
+	ErrDamaged             = errors.New("the batch was damaged on the proxy's disk")
+	ErrOriginalQuarantined = errors.New("the first request with this key was acknowledged, then refused by the server, and went to quarantine")
 )

@@ -14,9 +14,9 @@ import (
 
 var refusal = Rejection{Code: 469, Status: 500, Message: "constraint"}
 
-func (r *rig) reject(cargo *Cargo, to int) bool {
+func (r *rig) reject(head *Head, to int) bool {
 	r.Helper()
-	quarantined, err := cargo.Reject(to, refusal)
+	quarantined, err := head.Reject(to, refusal)
 	must(r, err)
 	return quarantined
 }
@@ -54,8 +54,8 @@ func TestQuarantineIsKeptCountedAndReplayedOnce(t *testing.T) {
 	r.add("newer")
 	after := r.crash()
 	must(t, after.take().Confirm(1, 0))
-	if cargo := after.take(); cargo.Rename["a"] != "b" || len(after.Quarantine()) != 0 {
-		t.Fatalf("rename %v, quarantine %v", cargo.Rename, after.Quarantine())
+	if head := after.take(); head.Rename["a"] != "b" || len(after.Quarantine()) != 0 {
+		t.Fatalf("rename %v, quarantine %v", head.Rename, after.Quarantine())
 	}
 	if r.expect("older", "bad", "newer"); r.Disk().UsedBytes != 0 {
 		t.Fatalf("%+v", r.Disk())
@@ -65,13 +65,13 @@ func TestQuarantineIsKeptCountedAndReplayedOnce(t *testing.T) {
 func TestACrashAtAnyStepOfAQuarantineLeavesTheBatchInOnePlace(t *testing.T) {
 	r := fresh(t, Options{})
 	r.add("bad", "good")
-	cargo := r.take()
+	head := r.take()
 	var snapshots []string
 	remove := failpoint.Set(func(_ failpoint.Point, _ string, step func() error) error {
 		defer func() { snapshots = append(snapshots, r.snapshot()) }()
 		return step()
 	})
-	r.reject(cargo, 1)
+	r.reject(head, 1)
 	remove()
 	var held int
 	for i, dir := range snapshots {
@@ -94,9 +94,9 @@ func TestACrashAtAnyStepOfAQuarantineLeavesTheBatchInOnePlace(t *testing.T) {
 func TestAnEntryIsNotShownWhileItsSegmentOnDiskStillHasIt(t *testing.T) {
 	r := fresh(t, Options{})
 	r.add("bad", "good")
-	cargo := r.take()
+	head := r.take()
 	mend := failing(t, os.ErrInvalid, false, failpoint.RenameMarker)
-	if _, err := cargo.Reject(1, refusal); err == nil || len(r.Quarantine()) != 0 {
+	if _, err := head.Reject(1, refusal); err == nil || len(r.Quarantine()) != 0 {
 		t.Fatalf("got %v, %v", err, r.Quarantine())
 	}
 	mend()
@@ -136,7 +136,7 @@ func TestARejectionIsQuarantinedExactlyIfSomeoneHasAnAck(t *testing.T) {
 				r := fresh(t, Options{})
 				ctx, leave := context.WithCancel(context.Background())
 				defer leave()
-				done := r.submit(ctx, "key", Verdict)
+				done := r.submit(ctx, "key", Answered)
 				c.meanwhile(r, leave)
 				synctest.Wait()
 				kept := r.reject(r.take(), 1)

@@ -135,16 +135,16 @@ func TestDamageCostsOnlyTheDamagedRecords(t *testing.T) {
 func TestARestartKnowsWhatWasInFlightAndWhatHadLeft(t *testing.T) {
 	r := fresh(t, Options{})
 	r.add("a", "b", "c")
-	cargo := r.take()
-	must(t, cargo.Confirm(1, 0))
+	head := r.take()
+	must(t, head.Confirm(1, 0))
 	flight := Flight{To: 2, Endpoint: "e1", Digest: "d1", Window: "local", Since: time.UnixMilli(1234)}
-	must(t, cargo.Depart(flight))
+	must(t, head.MarkSending(flight))
 
 	after := r.crash()
 	if p := after.take().Progress(); p.From != 1 || p.End != 3 || p.Flight == nil || !reflect.DeepEqual(*p.Flight, flight) {
 		t.Fatalf("got %+v, flight %+v", p, p.Flight)
 	}
-	must(t, cargo.Return())
+	must(t, head.MarkUnsent())
 	if p := r.crash().take().Progress(); p.Flight != nil {
 		t.Fatalf("still in doubt: %+v", p.Flight)
 	}
@@ -154,9 +154,9 @@ func TestNothingIsSentUnlessTheDiskKnows(t *testing.T) {
 	for _, point := range []failpoint.Point{failpoint.RenameMarker, failpoint.SyncMarker} {
 		r := fresh(t, Options{})
 		r.add("a")
-		cargo := r.take()
+		head := r.take()
 		mend := failing(t, os.ErrInvalid, false, point)
-		if err := cargo.Depart(Flight{To: 1}); err == nil || cargo.Progress().Flight != nil {
+		if err := head.MarkSending(Flight{To: 1}); err == nil || head.Progress().Flight != nil {
 			t.Fatalf("%s failed, yet the piece may leave", point)
 		}
 		mend()
@@ -174,7 +174,7 @@ func TestARestoredCopyNeverGivesAnOldNameToNewRows(t *testing.T) {
 	if original.Segment == copied.Segment {
 		t.Fatal("both appended to one segment")
 	}
-	token := func(c *Cargo) string {
+	token := func(c *Head) string {
 		piece := c.Piece(0, c.Progress().End)
 		return piece.Token(piece.Digest(nil))
 	}

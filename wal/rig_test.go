@@ -92,15 +92,15 @@ func (r *rig) duplicate(text, key string) bool {
 	return receipt.Duplicate
 }
 
-func (r *rig) take() *Cargo {
+func (r *rig) take() *Head {
 	r.Helper()
-	cargo, err := r.q.Take()
+	head, err := r.q.Take()
 	must(r, err)
-	if cargo == nil {
+	if head == nil {
 		r.Fatal("the queue is empty")
 	}
-	r.Cleanup(cargo.Close)
-	return cargo
+	r.Cleanup(head.Close)
+	return head
 }
 
 func texts(t testing.TB, piece segment.Piece) (all []string) {
@@ -117,15 +117,15 @@ func texts(t testing.TB, piece segment.Piece) (all []string) {
 func (r *rig) drain() (all []string) {
 	r.Helper()
 	for r.q.Report().PendingSegments > 0 {
-		cargo, err := r.q.Take()
-		if must(r, err); cargo == nil {
+		head, err := r.q.Take()
+		if must(r, err); head == nil {
 			continue
 		}
-		p := cargo.Progress()
-		all = append(all, texts(r, cargo.Piece(p.From, p.End))...)
-		must(r, cargo.Depart(Flight{To: p.End}))
-		must(r, cargo.Confirm(p.End, 0))
-		cargo.Close()
+		p := head.Progress()
+		all = append(all, texts(r, head.Piece(p.From, p.End))...)
+		must(r, head.MarkSending(Flight{To: p.End}))
+		must(r, head.Confirm(p.End, 0))
+		head.Close()
 	}
 	return all
 }

@@ -113,14 +113,14 @@ func TestRetainedPiecesKeepTheirTokensAndGiveWay(t *testing.T) {
 	inVirtualTime(t, func(t *testing.T) {
 		r := fresh(t, Options{MaxBytes: 100 << 10, Retain: time.Hour})
 		r.add("a", "b", "c")
-		cargo := r.take()
-		names := []string{cargo.Piece(0, 1).Name(), cargo.Piece(1, 3).Name()}
-		must(t, cargo.Confirm(1, 0))
-		must(t, cargo.Confirm(3, 0))
+		head := r.take()
+		names := []string{head.Piece(0, 1).Name(), head.Piece(1, 3).Name()}
+		must(t, head.Confirm(1, 0))
+		must(t, head.Confirm(3, 0))
 		r.add(noise(50 << 10))
 		whole := r.take()
 		names = append(names, whole.Piece(0, 1).Name())
-		must(t, whole.Depart(Flight{To: 1, Since: time.Now()}))
+		must(t, whole.MarkSending(Flight{To: 1, Since: time.Now()}))
 		must(t, whole.Confirm(1, 0))
 
 		after := r.crash()
@@ -128,12 +128,12 @@ func TestRetainedPiecesKeepTheirTokensAndGiveWay(t *testing.T) {
 			t.Fatalf("resent %+v, %v", moved, err)
 		}
 		for _, name := range names {
-			cargo := after.take()
-			p := cargo.Progress()
-			if cargo.Piece(p.From, p.End).Name() != name || p.Flight != nil {
+			head := after.take()
+			p := head.Progress()
+			if head.Piece(p.From, p.End).Name() != name || p.Flight != nil {
 				t.Fatalf("%s came back as %+v", name, p)
 			}
-			must(t, cargo.Confirm(p.End, 0))
+			must(t, head.Confirm(p.End, 0))
 		}
 		time.Sleep(time.Hour + time.Second)
 		if synctest.Wait(); after.Disk().UsedBytes != 0 {

@@ -267,7 +267,7 @@ func (s *Store) noteWrite(err error) {
 	}
 }
 
-// Close refuses further batches, seals what is open and unlocks the directory. No Cargo may be out.
+// Close refuses further batches, seals what is open and unlocks the directory. No Head may be out.
 func (s *Store) Close() error {
 	s.closed.Store(true)
 	for _, q := range s.Queues() {

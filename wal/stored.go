@@ -26,7 +26,7 @@ type stored struct {
 	id       segment.ID
 	created  time.Time
 	// marker is the name on disk, which may lag behind state. It belongs to whoever may change
-	// the segment: the appender while it is open, then the holder of the Cargo.
+	// the segment: the appender while it is open, then the holder of the Head.
 	marker string
 	// unlisted are entries made from this segment that the marker does not account for yet.
 	unlisted []*entry

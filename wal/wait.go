@@ -9,14 +9,24 @@ import (
 
 // Rejection is the server's refusal of a batch, or ours in its place.
 type Rejection struct {
-	// Code is ClickHouse's exception code and Status its HTTP status.
-	Code, Status int
-	Message      string
+	// Code and Message are kept with the rows in quarantine. This package does not interpret them.
+	Code    int
+	Message string
+	// Cause is the error behind the refusal: whatever was given to Head.Reject, or else ErrDamaged
+	// or ErrOriginalQuarantined.
+	Cause error
+	// Status is passed on from Head.Reject as it was given.
+	//
+	// Deprecated: Find the HTTP status from Cause.
+	Status int
 	// Quarantined means that the rows were kept. Otherwise nothing of them remains, their key included.
 	Quarantined bool
 }
 
 func (r *Rejection) Error() string { return r.Message }
+
+// Unwrap returns the Cause.
+func (r *Rejection) Unwrap() error { return r.Cause }
 
 // waiter is a caller whose batch is stored but who has had no ack. All but done is guarded by the
 // queue's mutex.
@@ -74,7 +84,7 @@ func (q *Queue) answer(seg *stored, to int, result outcome) {
 }
 
 func (q *Queue) patience(mode Mode) <-chan struct{} {
-	if mode == Verdict {
+	if mode == Answered {
 		return q.whenHalted()
 	}
 	return nil
@@ -121,7 +131,7 @@ func (q *Queue) awaitOriginal(ctx context.Context, key segment.Key, mode Mode) (
 	if value, _ := q.store.keys.get(key); value == keyQuarantined {
 		const incorrectData = 117
 		return receipt, &Rejection{
-			Code: incorrectData, Status: http.StatusBadRequest, Quarantined: true,
+			Code: incorrectData, Status: http.StatusBadRequest, Quarantined: true, Cause: ErrOriginalQuarantined,
 			Message: "Code: 117. DB::Exception: the first request with this key was acknowledged, then refused by the server, and went to quarantine. (INCORRECT_DATA)",
 		}
 	}
