@@ -193,7 +193,7 @@ func TestAnAccountThatMayOnlyInsertShipsToEitherKindOfServer(t *testing.T) {
 		link := chtest.NewLink(t, server.URL)
 		link.OnRequest(play)
 		proxy := chtest.NewProxy(t, chtest.ProxyOptions{
-			ClickHouse: link.URL, Config: onFlush,
+			ClickHouse: link.URL, Config: onFlush, Tags: raceChecked,
 			Env: []string{"CHPROXY_WAL_CLICKHOUSE_USER=" + chtest.Inserter.User, "CHPROXY_WAL_CLICKHOUSE_PASSWORD=" + chtest.Inserter.Password},
 		})
 		proxy.Account = chtest.Inserter

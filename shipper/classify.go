@@ -8,70 +8,78 @@ import (
 	"github.com/ClickHouse/ch-go/proto"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
+	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse/insert"
 )
 
-// verdict is what a failed attempt means.
-type verdict uint8
+// cause is what a failed INSERT is due to, as far as its error tells.
+type cause uint8
 
 const (
-	// unknown may have landed. It is waited out, and is the verdict on all that we do not know better.
-	unknown verdict = iota
-	// untouched stored nothing, through no fault of the data. It is waited out.
-	untouched
-	// rejected stored nothing, because of the data. It is safe to split.
-	rejected
-	// rejectedLate is the data's fault too, but a view or a shard said so after others took the rows.
-	rejectedLate
+	// serverTrouble is an outage, an overload or a lack of rights, and all that we do not know better.
+	serverTrouble cause = iota
+	// badData means that the server refuses something in the piece.
+	badData
+	// changedColumns is bad data too, unless the table has changed since it was described.
+	changedColumns
+	// missingFeature means that the server refuses something that we can do without.
+	missingFeature
 )
+
+// failure is what the error of an INSERT tells.
+type failure struct {
+	cause cause
+	// storedNothing is set only where the error itself proves it.
+	storedNothing bool
+	// feature is the one that is missing.
+	feature insert.Feature
+}
 
 var whileParsing = regexp.MustCompile(`\(at row \d+\)|While executing \w+InputFormat`)
 
-// classify reads a failure by its exception code; the HTTP status says nothing. awaited means
-// that the piece is one verbatim batch whose caller has had no ack.
-func classify(err error, l leg, awaited bool) verdict {
-	if errors.Is(err, clickhouse.ErrNotSent) {
-		return untouched
-	}
+// classify reads an error by its exception code; the HTTP status says nothing.
+func classify(err error, p piece, t table) failure {
 	e, ok := errors.AsType[*clickhouse.Exception](err)
 	if !ok {
-		return unknown
+		return failure{storedNothing: errors.Is(err, clickhouse.ErrNotSent)}
 	}
-	source := l.table.Sinks[0]
-	// A Distributed table writes to its shards one by one, once it has read the data itself.
-	unread := whileParsing.MatchString(e.Message) || concernsColumns(e) && !strings.Contains(e.Message, "Received from")
-	late := strings.Contains(e.Message, "while pushing to view") || source.Engine == "Distributed" && !unread
+	aboutColumns := e.Code == proto.ErrIncorrectData || e.Code == proto.ErrNoSuchColumnInTable || e.Code == proto.ErrIllegalColumn
+	// A view fails after its table has taken the rows. A Distributed table writes to its shards
+	// one by one, once it has read the data itself.
+	whileReading := whileParsing.MatchString(e.Message) || aboutColumns && !strings.Contains(e.Message, "Received from")
+	early := !strings.Contains(e.Message, "while pushing to view") && (!t.distributed || whileReading)
+
 	switch {
-	case blamesData(e, l, awaited) && late:
-		return rejectedLate
-	case blamesData(e, l, awaited):
-		return rejected
+	case blamesData(e, p) && aboutColumns && !p.verbatim:
+		return failure{cause: changedColumns, storedNothing: early}
+	case blamesData(e, p):
+		return failure{cause: badData, storedNothing: early}
+	case e.Code == proto.ErrUnknownFormat && p.uses&insert.TypedFormat != 0:
+		return failure{cause: missingFeature, storedNothing: true, feature: insert.TypedFormat}
 	case e.Code == proto.ErrUnknownFormat:
-		return untouched
-	case late:
-		return unknown
-	case clickhouse.Has(e.Code, clickhouse.BeforeReading):
-		return untouched
-	// A replica can lose Keeper between two partitions of one insert.
-	case clickhouse.Has(e.Code, clickhouse.BeforeWriting) && !source.Replicated():
-		return untouched
+		return failure{storedNothing: true}
+	case early && e.Code == proto.ErrAccessDenied && p.uses&insert.InputFunction != 0 && strings.Contains(e.Message, "TEMPORARY TABLE"):
+		return failure{cause: missingFeature, storedNothing: true, feature: insert.InputFunction}
 	}
-	return unknown
+	// A replica can lose Keeper between two partitions of one insert, and then calls itself read-only.
+	beforeWriting := clickhouse.Has(e.Code, clickhouse.BeforeWriting) && !t.replicated
+	return failure{storedNothing: early && (clickhouse.Has(e.Code, clickhouse.BeforeReading) || beforeWriting)}
 }
 
-func blamesData(e *clickhouse.Exception, l leg, awaited bool) bool {
+func blamesData(e *clickhouse.Exception, p piece) bool {
 	switch {
 	case e.Code == proto.ErrTooManyParts:
 		// One code for two things: too many parts need waiting, too many partitions need splitting.
 		return strings.Contains(e.Message, "Too many partitions")
 	case clickhouse.Has(e.Code, clickhouse.BadData):
 		return true
-	case e.Code == proto.ErrNotImplemented && l.altered:
+	case e.Code == proto.ErrNotImplemented && p.altered:
 		// There is no cast from the old type to the new.
 		return true
-	case !l.verbatim:
+	case !p.verbatim:
+		// We wrote the statement and the framing, so an error in those is not the caller's.
 		return false
 	case e.Code == proto.ErrReadonly:
-		return strings.Contains(e.Message, "Cannot modify") && awaited
+		return strings.Contains(e.Message, "Cannot modify") && p.awaited
 	case clickhouse.Has(e.Code, clickhouse.BadRequest):
 		return true
 	case clickhouse.Has(e.Code, clickhouse.Transient):
@@ -82,14 +90,5 @@ func blamesData(e *clickhouse.Exception, l leg, awaited bool) bool {
 	}
 	// A code that we do not know goes to a caller who has no ack yet, as it would without us.
 	// Otherwise one odd request could hold up its table for ever.
-	return awaited && !clickhouse.Has(e.Code, clickhouse.BeforeReading) && !clickhouse.Has(e.Code, clickhouse.BeforeWriting)
-}
-
-// concernsColumns reports whether the rejection is one that a changed table gives.
-func concernsColumns(e *clickhouse.Exception) bool {
-	return e.Code == proto.ErrIncorrectData || e.Code == proto.ErrNoSuchColumnInTable || e.Code == proto.ErrIllegalColumn
-}
-
-func mentionsTemporaryTables(e *clickhouse.Exception) bool {
-	return strings.Contains(e.Message, "TEMPORARY TABLE")
+	return p.awaited && !clickhouse.Has(e.Code, clickhouse.BeforeReading|clickhouse.BeforeWriting)
 }

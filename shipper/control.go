@@ -10,6 +10,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/ClickHouse/ch-go/proto"
+
+	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
 	"github.com/chproxy-wal/chproxy-wal/internal/format/export"
 	"github.com/chproxy-wal/chproxy-wal/internal/ops/report"
 	"github.com/chproxy-wal/chproxy-wal/segment"
@@ -123,28 +126,31 @@ func (s *Shipper) SetAside(ctx context.Context, table segment.Table) (report.Mov
 	}
 	defer w.retryNow()
 	defer w.release()
-	cargo, err := w.queue.Take()
-	if cargo == nil {
+	head, err := w.queue.Take()
+	if head == nil {
 		return report.Moved{}, err
 	}
-	defer cargo.Close()
-	progress := cargo.Progress()
-	totals, err := cargo.Piece(progress.From, progress.End).Totals()
+	defer head.Close()
+	progress := head.Progress()
+	totals, err := head.Piece(progress.From, progress.End).Totals()
 	if err != nil {
 		return report.Moved{}, err
 	}
 	if totals.Batches == 0 {
-		return report.Moved{}, w.settled(cargo.Confirm(progress.End, 0))
+		return report.Moved{}, head.Confirm(progress.End, 0)
 	}
 	var state report.Table
 	w.trouble.fill(&state)
-	const aborted = 236
-	reason := unfit(aborted, "ABORTED", strings.TrimSuffix("an operator set these rows aside; the last error was: "+state.LastError, "; the last error was: "))
-	if _, err := cargo.Reject(progress.End, *reason); err != nil {
+	reason := "an operator set these rows aside"
+	if state.LastError != "" {
+		reason += "; the last error was: " + state.LastError
+	}
+	if _, err := head.Reject(progress.End, rejectionOf(clickhouse.NewException(proto.ErrAborted, reason))); err != nil {
 		return report.Moved{}, err
 	}
 	w.log.Warn().Int64("rows", totals.Rows).Msg("an operator moved rows to quarantine")
-	return report.Moved{Entries: 1, Rows: totals.Rows}, w.settled(nil)
+	w.succeeded()
+	return report.Moved{Entries: 1, Rows: totals.Rows}, nil
 }
 
 // Resend queues again a table's retained pieces that were confirmed within the period, or all for 0.

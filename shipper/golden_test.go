@@ -26,7 +26,7 @@ func goldenRig(t *testing.T) *rig {
 	server.SQL("CREATE DATABASE golden")
 	r := &rig{T: t, db: &chtest.Database{Server: server, Name: "golden"}, link: chtest.NewLink(t, server.URL), table: goldenTable}
 	r.db.SQL("CREATE TABLE t (id UInt64, s String DEFAULT 'none', tags Array(String)) ENGINE = MergeTree ORDER BY id " + chtest.Dedup)
-	r.proxy = chtest.NewProxy(t, chtest.ProxyOptions{ClickHouse: r.link.URL, Config: onFlush + goldenConfig})
+	r.proxy = chtest.NewProxy(t, chtest.ProxyOptions{ClickHouse: r.link.URL, Config: onFlush + goldenConfig, Tags: raceChecked})
 	return r
 }
 

@@ -11,7 +11,6 @@ import (
 
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
 	"github.com/chproxy-wal/chproxy-wal/internal/ops/report"
-	"github.com/chproxy-wal/chproxy-wal/segment"
 )
 
 const (
@@ -49,13 +48,18 @@ func (h *history) newest(filter report.ShipmentFilter) []report.Shipment {
 	return found
 }
 
-func (w *worker) record(l leg, piece segment.Piece, outcome string, took time.Duration) {
-	now := time.Now()
-	shipment := report.Shipment{
-		Table: w.queue.Table().String(), Segment: piece.ID.String(), FirstBatch: piece.From, Batches: piece.To - piece.From,
-		Time: now, Seconds: took.Seconds(), Rows: cmp.Or(l.rows, l.totals.Rows), Bytes: l.totals.Stored, Attempts: w.trip.attempts,
-		SealedBy: l.cargo.Progress().SealedBy, QueryID: l.queryID(piece), Endpoint: l.endpoint.String(), Outcome: outcome,
+func (a *attempt) shipment() report.Shipment {
+	piece, r := a.piece(), a.request
+	return report.Shipment{
+		Table: a.table.Name.String(), Segment: piece.ID.String(), FirstBatch: piece.From, Batches: piece.To - piece.From,
+		Seconds: a.took.Seconds(), Rows: cmp.Or(r.Rows, r.Totals.Rows), Bytes: r.Totals.Stored, Attempts: a.delivery.attempts,
+		SealedBy: a.head.Progress().SealedBy, QueryID: a.queryID(), Endpoint: a.endpoint.String(),
 	}
+}
+
+func (w *worker) record(shipment report.Shipment, outcome string) {
+	now := time.Now()
+	shipment.Time, shipment.Outcome = now, outcome
 	if !w.lastShipped.IsZero() {
 		shipment.GapSeconds = now.Sub(w.lastShipped).Seconds()
 	}
@@ -102,7 +106,7 @@ func addParts(ctx context.Context, endpoint *clickhouse.Endpoint, shipments []re
 		more, err = clickhouse.Select[row](ctx, endpoint, fmt.Sprintf(`SELECT query_id, name AS table, partition_id AS partition, parts, total AS rows, bytes FROM (
 			SELECT query_id, concat(database, '.', table) AS name, partition_id, arraySort(groupArray(part_name)) AS parts, sum(rows) AS total, sum(size_in_bytes) AS bytes
 			FROM system.part_log WHERE event_date >= toDate(%s) - 1 AND event_type = 'NewPart' AND error = 0 AND query_id IN (%s)
-			GROUP BY query_id, name, partition_id) ORDER BY name, partition_id`, serverTime(oldest), strings.Join(chunk, ", ")))
+			GROUP BY query_id, name, partition_id) ORDER BY name, partition_id`, clickhouse.ServerTime(oldest), strings.Join(chunk, ", ")))
 		if rows = append(rows, more...); err != nil {
 			break
 		}

@@ -17,6 +17,8 @@ const (
 	onFlush = "[shipping]\ninterval = '1h'\nmax_backoff = '200ms'\nlog_flush_delay = '1s'\n"
 )
 
+var raceChecked = []string{chtest.Race}
+
 // rig is the real binary, a link and a real server with a table t, whose schema the proxy has seen.
 type rig struct {
 	*testing.T
@@ -38,7 +40,7 @@ func coldRig(t *testing.T, db *chtest.Database, definition, config string, setup
 	for _, statement := range append([]string{"CREATE TABLE t " + definition}, setup...) {
 		db.SQL(statement)
 	}
-	r.proxy = chtest.StartProxy(t, chtest.ProxyOptions{ClickHouse: r.link.URL, Config: onFlush + config})
+	r.proxy = chtest.StartProxy(t, chtest.ProxyOptions{ClickHouse: r.link.URL, Config: onFlush + config, Tags: raceChecked})
 	return r
 }
 

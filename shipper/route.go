@@ -56,21 +56,21 @@ func (w *worker) anyEndpoint(ctx context.Context) (*clickhouse.Endpoint, error) 
 func (w *worker) route(ctx context.Context, flight *wal.Flight, since time.Time) (*clickhouse.Endpoint, *catalog.Table, error) {
 	// A server may answer pings and yet be unable to write, so the others get their turn.
 	endpoints := w.cluster.Endpoints()
-	next := slices.Index(endpoints, w.trip.refusing) + 1
+	next := slices.Index(endpoints, w.delivery.refusing) + 1
 	endpoints = slices.Concat(endpoints[next:], endpoints[:next])
 
 	// An endpoint that is no longer configured is taken to have moved to a new address.
-	home := slices.IndexFunc(endpoints, func(e *clickhouse.Endpoint) bool { return flight != nil && e.ID() == flight.Endpoint })
-	if home >= 0 {
-		down := endpoints[home].Err()
+	sentTo := slices.IndexFunc(endpoints, func(e *clickhouse.Endpoint) bool { return flight != nil && e.ID() == flight.Endpoint })
+	if sentTo >= 0 {
+		down := endpoints[sentTo].Err()
 		if down == nil {
-			down = endpoints[home].Ping(ctx)
+			down = endpoints[sentTo].Ping(ctx)
 		}
 		switch {
 		case !strings.HasPrefix(flight.Window, replicatedWindow) && down != nil:
-			return nil, nil, pinnedTo(down)
-		case !strings.HasPrefix(flight.Window, replicatedWindow) || down == nil && w.trip.refusing == nil:
-			endpoints = endpoints[home : home+1]
+			return nil, nil, awaitsItsServer(down)
+		case !strings.HasPrefix(flight.Window, replicatedWindow) || down == nil && w.delivery.refusing == nil:
+			endpoints = endpoints[sentTo : sentTo+1]
 		}
 	}
 
@@ -81,27 +81,27 @@ func (w *worker) route(ctx context.Context, flight *wal.Flight, since time.Time)
 			continue
 		}
 		table, err := w.catalog.Since(ctx, endpoint, w.queue.Table(), since)
-		if err != nil || home < 0 || endpoint.ID() == flight.Endpoint || windowOf(table) == flight.Window {
+		if err != nil || sentTo < 0 || endpoint.ID() == flight.Endpoint || windowOf(table) == flight.Window {
 			return endpoint, table, err
 		}
 	}
-	if home >= 0 {
-		return nil, nil, pinnedTo(errors.Join(problems...))
+	if sentTo >= 0 {
+		return nil, nil, awaitsItsServer(errors.Join(problems...))
 	}
 	return nil, nil, outage{errors.Join(problems...)}
 }
 
-func pinnedTo(down error) error {
+func awaitsItsServer(down error) error {
 	return outage{fmt.Errorf("an insert may have landed on a server that is down, and no replica of the table is up: %w", down)}
 }
 
 // enableDeduplication gives a window to each table without one, if the operator has opted in. It
 // reports whether it changed anything.
 func (w *worker) enableDeduplication(ctx context.Context, endpoint *clickhouse.Endpoint, table *catalog.Table) (changed bool) {
-	if !w.config.Shipping.EnableDeduplication || table.Guarantee() == report.ExactlyOnce || time.Since(w.altered) < 10*time.Minute {
+	if !w.config.Shipping.EnableDeduplication || table.Guarantee() == report.ExactlyOnce || time.Since(w.windowsAdded) < 10*time.Minute {
 		return false
 	}
-	w.altered = time.Now()
+	w.windowsAdded = time.Now()
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
 	for _, sink := range table.Sinks {
@@ -109,7 +109,7 @@ func (w *worker) enableDeduplication(ctx context.Context, endpoint *clickhouse.E
 			continue
 		}
 		statement := sink.SetWindow(w.config.Shipping.DeduplicationWindow)
-		if _, err := endpoint.Query(ctx, clickhouse.Query{SQL: statement}); err != nil {
+		if err := endpoint.Server().Exec(ctx, statement); err != nil {
 			w.log.Warn().Err(err).Str("statement", statement).Msg("could not turn deduplication on; shipping goes on without it")
 			continue
 		}

@@ -6,7 +6,13 @@
 // token, to the same server or a replica. The one exception is counted as a possible duplicate:
 // when neither the token nor the server's records can tell, we prefer a duplicate to a loss.
 //
-// A Shipper's methods are safe for concurrent use.
+// A worker makes the front of its queue ready (attempt.go), and then loops: decide (decide.go) turns
+// state and evidence (state.go) into one action, which either asks the server (ask.go) or takes
+// batches out of the queue (finish.go).
+//
+// A Shipper's methods are safe for concurrent use. A worker's busy lock is taken before any lock of
+// wal. Shipper.mu guards the map of workers, and may be held while a queue's lock is taken. The
+// locks of trouble and history guard only their own fields, and nothing is taken under them.
 package shipper
 
 import (
@@ -40,34 +46,40 @@ type Options struct {
 
 // Shipper runs the workers and answers for them.
 type Shipper struct {
-	config  *config.Config
+	shared
 	store   *wal.Store
+	version string
+	started time.Time
+
+	mu      sync.Mutex
+	workers map[*wal.Queue]*worker
+}
+
+// shared is what all workers use.
+type shared struct {
+	config  *config.Config
 	catalog *catalog.Catalog
 	cluster *clickhouse.Cluster
 	metrics *metrics.Metrics
 	log     zerolog.Logger
-	version string
-	started time.Time
 	limits  format.Limits
 	history history
 	// reading bounds how many workers decompress or transcode at once, and so their memory. It is
 	// never held while waiting for the server.
 	reading chan struct{}
 	turns   chan struct{}
-
-	mu      sync.Mutex
-	workers map[*wal.Queue]*worker
 }
 
 // New returns a Shipper that does nothing until Run.
 func New(o Options) *Shipper {
 	return &Shipper{
-		config: o.Config, store: o.Store, catalog: o.Catalog, cluster: o.Cluster, metrics: o.Metrics, log: o.Log,
-		version: cmp.Or(o.Version, "unknown"), started: time.Now(),
-		limits:  format.Limits{Depth: o.Config.Limits.MaxDepth, RowBytes: int(o.Config.Limits.MaxRow)},
-		reading: make(chan struct{}, 4),
-		turns:   make(chan struct{}, turnsAtOnce),
-		workers: map[*wal.Queue]*worker{},
+		shared: shared{
+			config: o.Config, catalog: o.Catalog, cluster: o.Cluster, metrics: o.Metrics, log: o.Log,
+			limits:  format.Limits{Depth: o.Config.Limits.MaxDepth, RowBytes: int(o.Config.Limits.MaxRow)},
+			reading: make(chan struct{}, 4),
+			turns:   make(chan struct{}, turnsAtOnce),
+		},
+		store: o.Store, version: cmp.Or(o.Version, "unknown"), started: time.Now(), workers: map[*wal.Queue]*worker{},
 	}
 }
 
@@ -102,7 +114,7 @@ func (s *Shipper) worker(q *wal.Queue) *worker {
 	defer s.mu.Unlock()
 	w := s.workers[q]
 	if w == nil {
-		w = newWorker(s, q)
+		w = newWorker(&s.shared, q)
 		if !q.Retired() {
 			s.workers[q] = w
 		}

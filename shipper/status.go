@@ -26,7 +26,7 @@ func (s *Shipper) Status() report.Status {
 			table.LastError = ""
 		}
 		table.Guarantee, table.Risks = known.Guarantee(), known.Risks()
-		table.Verdict, table.Advice = judge(table, reachable)
+		table.Verdict, table.Advice = tableHealth(table, reachable)
 		status.Tables = append(status.Tables, table)
 	}
 	badness := []string{report.Healthy, report.Waiting, report.Attention}
@@ -49,7 +49,7 @@ var remedies = map[proto.Error]string{
 
 const wrongCredentials = "ClickHouse refuses the proxy's account. Correct clickhouse.user or its password, and send SIGHUP."
 
-func judge(t report.Table, reachable bool) (verdict, advice string) {
+func tableHealth(t report.Table, reachable bool) (health, advice string) {
 	remedy := ""
 	if len(t.Errors) > 0 && t.Errors[0].LastMessage == t.LastError {
 		remedy = remedies[proto.Error(t.Errors[0].Code)]
@@ -71,7 +71,7 @@ func judge(t report.Table, reachable bool) (verdict, advice string) {
 	return report.Healthy, ""
 }
 
-func sumUp(status report.Status, reachable bool) (verdict, summary string) {
+func sumUp(status report.Status, reachable bool) (health, summary string) {
 	var pending int64
 	troubled := 0
 	for _, t := range status.Tables {

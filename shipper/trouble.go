@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/ClickHouse/ch-go/proto"
+
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
 	"github.com/chproxy-wal/chproxy-wal/internal/ops/report"
 )
@@ -59,7 +61,7 @@ func (t *trouble) duplicate() {
 }
 
 // worthLogging reports whether this kind of event has not been logged lately.
-func (t *trouble) worthLogging(kind string, code int) bool {
+func (t *trouble) worthLogging(kind string, code proto.Error) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	key := fmt.Sprint(kind, code)
@@ -81,10 +83,10 @@ func (t *trouble) fill(table *report.Table) {
 }
 
 func (w *worker) failed(err error) {
-	code := int(clickhouse.Code(err))
+	code := clickhouse.Code(err)
 	w.trouble.waiting(err)
 	w.trouble.count(err)
-	w.metrics.Retries.WithLabelValues(strconv.Itoa(code)).Inc()
+	w.metrics.Retries.WithLabelValues(strconv.Itoa(int(code))).Inc()
 	if w.trouble.worthLogging("stall", code) {
 		w.trouble.announced = true
 		w.log.Warn().Err(err).Msg("shipping failed; the rows are safe on disk, and it is tried again until it works")
@@ -92,7 +94,7 @@ func (w *worker) failed(err error) {
 }
 
 func (w *worker) succeeded() {
-	w.troubled = false
+	w.stalled = false
 	w.backoff.Reset()
 	w.queue.SetStalled(false)
 	w.trouble.mu.Lock()

@@ -8,6 +8,8 @@ import (
 	"github.com/cenkalti/backoff/v5"
 	"github.com/rs/zerolog"
 
+	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
+	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse/insert"
 	"github.com/chproxy-wal/chproxy-wal/wal"
 )
 
@@ -15,11 +17,11 @@ const firstBackoff = 100 * time.Millisecond
 
 // worker ships one queue.
 type worker struct {
-	*Shipper
+	*shared
 	queue *wal.Queue
 	log   zerolog.Logger
 	retry chan struct{}
-	// busy is held while a Cargo is out.
+	// busy is held while a wal.Head is out.
 	busy chan struct{}
 	// started belongs to Shipper.Run.
 	started bool
@@ -27,21 +29,19 @@ type worker struct {
 
 	// The rest belongs to the holder of busy.
 	backoff     *backoff.ExponentialBackOff
-	trip        trip
+	delivery    delivery
 	lastShipped time.Time
-	// troubled is set from an error until the next success.
-	troubled bool
-	// untyped is set once a server has refused the typed format despite listing it.
-	untyped bool
-	// direct is set once the server has refused us input().
-	direct bool
-	// altered is when we last tried to turn deduplication on.
-	altered time.Time
+	// stalled is set from an error until the next success.
+	stalled bool
+	// avoid are the features that a server has refused us.
+	avoid insert.Feature
+	// windowsAdded is when we last tried to turn deduplication on.
+	windowsAdded time.Time
 }
 
-func newWorker(s *Shipper, q *wal.Queue) *worker {
+func newWorker(s *shared, q *wal.Queue) *worker {
 	w := &worker{
-		Shipper: s, queue: q, log: s.log.With().Stringer("table", q.Table()).Logger(),
+		shared: s, queue: q, log: s.log.With().Stringer("table", q.Table()).Logger(),
 		retry: make(chan struct{}, 1), busy: make(chan struct{}, 1), backoff: backoff.NewExponentialBackOff(),
 	}
 	w.backoff.MaxInterval = s.config.Shipping.MaxBackoff.Std()
@@ -92,7 +92,7 @@ func (w *worker) run(ctx context.Context) {
 		case <-w.retry:
 		default:
 		}
-		delay, err := w.attempt(ctx)
+		delay, err := w.shipOldest(ctx)
 		endTurn()
 		if err == nil || ctx.Err() != nil {
 			continue
@@ -110,9 +110,9 @@ func (w *worker) run(ctx context.Context) {
 	}
 }
 
-// attempt delivers the oldest segment. After an error it says how long to wait; 0 means until an
+// shipOldest delivers the oldest segment. After an error it says how long to wait; 0 means until an
 // endpoint recovers, which the cluster finds out with /ping for all tables at once.
-func (w *worker) attempt(ctx context.Context) (time.Duration, error) {
+func (w *worker) shipOldest(ctx context.Context) (time.Duration, error) {
 	if err := w.acquire(ctx); err != nil {
 		return 0, err
 	}
@@ -124,7 +124,7 @@ func (w *worker) attempt(ctx context.Context) (time.Duration, error) {
 	if err == nil || ctx.Err() != nil {
 		return 0, err
 	}
-	w.troubled = true
+	w.stalled = true
 	w.queue.SetStalled(true)
 	if p, ok := errors.AsType[pause](err); ok {
 		w.trouble.waiting(p)
@@ -160,20 +160,53 @@ func (w *worker) deliver(ctx context.Context) error {
 		return err
 	}
 	w.reading <- struct{}{}
-	cargo, err := w.queue.Take()
+	head, err := w.queue.Take()
 	<-w.reading
-	if cargo == nil {
+	if head == nil {
 		return err
 	}
-	defer cargo.Close()
-	w.trip.begin(cargo)
-	for !cargo.Done() {
+	defer head.Close()
+	if w.delivery.sequence != head.Sequence {
+		w.delivery = newDelivery(head)
+	}
+	for !head.Done() {
 		if _, shipping := w.queue.Due(0); !shipping {
 			return nil
 		}
-		if err := w.step(ctx, cargo); err != nil {
+		result, err := w.deliverPiece(ctx, head)
+		if result == left {
+			w.delivery.stage, w.delivery.attempts = unsent, 0
+		}
+		if err != nil {
 			return err
+		}
+		if result == left {
+			w.succeeded()
 		}
 	}
 	return nil
+}
+
+// deliverPiece makes one attempt at the front of the segment.
+func (w *worker) deliverPiece(ctx context.Context, head *wal.Head) (result outcome, err error) {
+	progress := head.Progress()
+	if totals, err := head.Piece(progress.From, progress.End).Totals(); err == nil && totals.Batches == 0 {
+		// All that was left was damaged, and is in quarantine.
+		return left, head.Confirm(progress.End, 0)
+	}
+	a, err := w.prepare(ctx, head)
+	if err == nil {
+		result, err = a.run(ctx)
+	}
+	if clickhouse.Code(err) != 0 {
+		w.delivery.refusing = a.endpoint
+	}
+	return result, err
+}
+
+func (w *worker) avoidFeature(feature insert.Feature, refusal error) {
+	w.avoid |= feature
+	if feature == insert.InputFunction {
+		w.log.Warn().Err(refusal).Msg("without GRANT CREATE TEMPORARY TABLE, an ALTER that changes a type in the instant before an insert is not noticed")
+	}
 }

@@ -32,6 +32,8 @@ type Options struct {
 	URLs    []*url.URL
 	Account Credentials
 	TLS     *tls.Config
+	// Connect returns what answers at a URL. If it is nil, that is the real server.
+	Connect func(*url.URL) Receiver
 }
 
 // Cluster is the configured endpoints.
@@ -69,7 +71,7 @@ func (c *Cluster) Reconfigure(options Options) {
 	}}
 	old := c.setup.Load()
 	for _, u := range options.URLs {
-		endpoint := newEndpoint(c, u)
+		endpoint := newEndpoint(c, u, options.Connect)
 		if old != nil {
 			if i := slices.IndexFunc(old.endpoints, func(e *Endpoint) bool { return e.id == endpoint.id }); i >= 0 {
 				endpoint.health.Store(old.endpoints[i].health.Load())

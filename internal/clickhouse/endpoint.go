@@ -22,6 +22,7 @@ type Endpoint struct {
 	cluster *Cluster
 	url     url.URL
 	id      string
+	server  Receiver
 
 	health   atomic.Pointer[health]
 	lastPing atomic.Int64
@@ -33,10 +34,14 @@ type health struct {
 	err   error
 }
 
-func newEndpoint(c *Cluster, u *url.URL) *Endpoint {
+func newEndpoint(c *Cluster, u *url.URL, connect func(*url.URL) Receiver) *Endpoint {
 	e := &Endpoint{cluster: c, url: url.URL{Scheme: u.Scheme, Host: u.Host, Path: strings.TrimSuffix(u.Path, "/")}}
 	e.id = fmt.Sprintf("%.4x", sha256.Sum256([]byte(e.String())))
 	e.health.Store(&health{since: time.Now()})
+	e.server = overHTTP{e}
+	if connect != nil {
+		e.server = connect(u)
+	}
 	return e
 }
 
@@ -50,6 +55,9 @@ func (e *Endpoint) String() string { return e.url.String() }
 
 // ID is a short name for the URL that is the same in every process.
 func (e *Endpoint) ID() string { return e.id }
+
+// Server is what answers at the endpoint.
+func (e *Endpoint) Server() Receiver { return e.server }
 
 // Transport reaches the server. It adds no credentials.
 func (e *Endpoint) Transport() http.RoundTripper { return e.cluster.setup.Load().transport }
@@ -77,7 +85,9 @@ func (e *Endpoint) needsProbe() bool {
 
 // Ping asks the server whether it is there, and keeps the answer as its health.
 func (e *Endpoint) Ping(ctx context.Context) error {
-	err := e.ping(ctx)
+	reaching, cancel := context.WithTimeout(ctx, pingTimeout)
+	defer cancel()
+	err := e.server.Reach(reaching)
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
@@ -98,14 +108,12 @@ func (e *Endpoint) Ping(ctx context.Context) error {
 	return nil
 }
 
-func (e *Endpoint) ping(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, pingTimeout)
-	defer cancel()
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, e.String()+"/ping", nil)
+func (h overHTTP) Reach(ctx context.Context) error {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, h.String()+"/ping", nil)
 	if err != nil {
 		return err
 	}
-	response, err := e.Transport().RoundTrip(request)
+	response, err := h.Transport().RoundTrip(request)
 	if err != nil {
 		return err
 	}

@@ -22,6 +22,11 @@ type Exception struct {
 	Message string
 }
 
+// NewException words a refusal of ours as the server would.
+func NewException(code proto.Error, text string) *Exception {
+	return &Exception{Code: code, Status: http.StatusBadRequest, Message: fmt.Sprintf("Code: %d. DB::Exception: %s. (%s)", code, text, code.String())}
+}
+
 func (e *Exception) Error() string { return e.Message }
 
 var (

@@ -23,9 +23,9 @@ type Insert struct {
 	Frames func(io.Writer) error
 }
 
-// Insert streams the body and returns the rows that the server says it wrote, those of views and
-// deduplicated ones included. It succeeds only on a whole 200 with a summary and no exception.
-func (e *Endpoint) Insert(ctx context.Context, insert Insert) (written int64, err error) {
+// Insert streams the body. A confirmation is a whole 200 with a summary and no exception.
+func (h overHTTP) Insert(ctx context.Context, insert Insert) (written int64, err error) {
+	e := h.Endpoint
 	params := url.Values{}
 	maps.Copy(params, insert.Params)
 	params.Set("query", insert.Statement)

@@ -14,8 +14,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/ClickHouse/ch-go/proto"
-
 	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/rs/zerolog"
 	"golang.org/x/sync/singleflight"
@@ -30,9 +28,9 @@ const (
 	// trustFor is how long intake uses a schema unchecked. The shipper checks a busy table sooner,
 	// so only the first request after a quiet spell waits for the server.
 	trustFor = 30 * time.Second
-	// recheckPatience is how long a request waits for a check when it has a schema to fall back on.
-	recheckPatience = 2 * time.Second
-	loadTimeout     = 10 * time.Second
+	// recheckTimeout is how long a request waits for a check when it has a schema to fall back on.
+	recheckTimeout = 2 * time.Second
+	loadTimeout    = 10 * time.Second
 
 	refreshEvery = 500 * time.Millisecond
 	refreshBurst = 5
@@ -153,11 +151,11 @@ func (c *Catalog) recheck(ctx context.Context, name segment.Table, known *Table,
 	if endpoint := c.cluster.Pick(); endpoint != nil {
 		if known != nil {
 			var cancel context.CancelFunc
-			ctx, cancel = context.WithTimeout(ctx, recheckPatience)
+			ctx, cancel = context.WithTimeout(ctx, recheckTimeout)
 			defer cancel()
 		}
 		table, err := c.Since(ctx, endpoint, name, since)
-		if err == nil || refusesTable(err) {
+		if err == nil || clickhouse.ClosedToUs(err) {
 			return table, err
 		}
 	}
@@ -165,11 +163,6 @@ func (c *Catalog) recheck(ctx context.Context, name segment.Table, known *Table,
 		return nil, ErrUnavailable
 	}
 	return known, nil
-}
-
-func refusesTable(err error) bool {
-	code := clickhouse.Code(err)
-	return code == proto.ErrUnknownTable || code == proto.ErrUnknownDatabase || code == proto.ErrAccessDenied
 }
 
 // Since returns the table as an endpoint described it at the given time or later. It returns the
@@ -205,7 +198,7 @@ func (c *Catalog) load(endpoint *clickhouse.Endpoint, name segment.Table) (*chec
 	k := &check{endpoint: endpoint.ID(), time: time.Now()}
 	facts, err := c.readFacts(ctx, endpoint, name)
 	if err != nil {
-		if refusesTable(err) {
+		if clickhouse.ClosedToUs(err) {
 			c.tables.Remove(name)
 		}
 		return nil, err

@@ -57,7 +57,7 @@ func (c *Catalog) Database() string {
 		return h.Database
 	}
 	if endpoint := c.cluster.Pick(); endpoint != nil {
-		ctx, cancel := context.WithTimeout(context.Background(), recheckPatience)
+		ctx, cancel := context.WithTimeout(context.Background(), recheckTimeout)
 		defer cancel()
 		if server, err := c.readServer(ctx, endpoint); err == nil {
 			return server.Database

@@ -1,22 +1,17 @@
-package shipper
+package insert
 
 import (
 	"errors"
 	"io"
 	"regexp"
 	"slices"
-	"time"
 
 	"github.com/ClickHouse/ch-go/proto"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
-	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse/catalog"
 	"github.com/chproxy-wal/chproxy-wal/internal/format/chtype"
 	"github.com/chproxy-wal/chproxy-wal/segment"
-	"github.com/chproxy-wal/chproxy-wal/wal"
 )
-
-const moment = 250 * time.Millisecond
 
 var (
 	// positional formats have no names in their data, so an added column would shift their values.
@@ -26,46 +21,46 @@ var (
 )
 
 // asItCame has the server parse a batch under its caller's own statement.
-func asItCame(l *load, table *catalog.Table, s *segment.Statement) {
-	l.verbatim, l.settings, l.frames = true, s.Settings, l.piece.WriteFrames
-	l.statement = statement(table, s.Columns, "", clickhouse.QuoteName(s.Format))
+func (r *Request) asItCame(s *segment.Statement) {
+	r.Verbatim, r.callers, r.frames = true, s.Settings, r.Piece.WriteFrames
+	r.statement = statement(r.table, s.Columns, "", clickhouse.QuoteName(s.Format))
 }
 
-// prepareVerbatim takes one batch that we left for the server to parse, and sees to it that an
+// buildVerbatim takes one batch that we left for the server to parse, and sees to it that an
 // ALTER since its ack neither shifts, reinterprets nor silently drops its values.
-func prepareVerbatim(l *load, table *catalog.Table, cargo *wal.Cargo) error {
+func (r *Request) buildVerbatim() error {
 	var s *segment.Statement
-	err := l.piece.Each(func(number int, batch segment.Meta, _ io.Reader) error {
-		s, l.piece.To = batch.Statement, number+1
+	err := r.Piece.Each(func(number int, batch segment.Meta, _ io.Reader) error {
+		s, r.Piece.To = batch.Statement, number+1
 		return errEndOfRun
 	})
 	if !errors.Is(err, errEndOfRun) {
 		return err
 	}
-	asItCame(l, table, s)
-	old := cargo.Header.Layout.Columns
+	r.asItCame(s)
+	old := r.Piece.Header.Layout.Columns
 	layout, ok := columnsOf(s, old)
-	// A caller who has only just come races with the ALTER, as it would without us.
-	if !ok || cargo.Awaited(l.piece.From) && cargo.Age() < moment || slices.Equal(old, table.Columns) {
+	// A caller who has just arrived races with the ALTER, as it would without us.
+	if !ok || r.options.JustArrived || slices.Equal(old, r.table.Columns) {
 		return nil
 	}
 
-	change, formatName := compare(layout, old, table.Columns, cargo.Rename), clickhouse.QuoteName(s.Format)
+	change, formatName := compare(layout, old, r.table.Columns, r.options.Rename), clickhouse.QuoteName(s.Format)
 	cells := slices.Repeat([]cellUse{{valued: true}}, len(layout))
-	l.dropped, l.unfit = change.vanished(layout, cells, cargo.Rename)
+	r.Dropped, r.Unsendable = change.vanished(layout, cells, r.options.Rename)
 	sameNames := slices.EqualFunc(layout, change.targets, func(c chtype.Column, target string) bool { return c.Name == target })
 	switch {
-	case l.unfit != nil:
-	case change.matters && !slices.ContainsFunc(layout, hasExpression):
+	case r.Unsendable != nil:
+	case change.matters && !slices.ContainsFunc(layout, HasExpression):
 		// With no DEFAULT to lose, input() reads the data just as the old table would have.
 		source, _ := fromInput(layout, old, change.targets, nil)
-		l.altered, l.viaInput = true, true
-		l.statement = statement(table, change.targets, source, formatName)
+		r.Altered, r.Uses = true, InputFunction
+		r.statement = statement(r.table, change.targets, source, formatName)
 	case !sameNames || change.matters && untyped.MatchString(s.Format):
-		l.unfit = unfit(proto.ErrIncorrectData, "INCORRECT_DATA",
+		r.Unsendable = clickhouse.NewException(proto.ErrIncorrectData,
 			"the table's columns have changed in a way that this verbatim batch cannot follow; export it and insert it by hand")
 	case positional.MatchString(s.Format) || s.Settings["input_format_with_names_use_header"] != "":
-		l.statement = statement(table, change.targets, "", formatName)
+		r.statement = statement(r.table, change.targets, "", formatName)
 	}
 	return nil
 }

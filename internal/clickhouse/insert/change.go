@@ -1,4 +1,4 @@
-package shipper
+package insert
 
 import (
 	"fmt"
@@ -6,8 +6,8 @@ import (
 
 	"github.com/ClickHouse/ch-go/proto"
 
+	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
 	"github.com/chproxy-wal/chproxy-wal/internal/format/chtype"
-	"github.com/chproxy-wal/chproxy-wal/wal"
 )
 
 // change is how a table differs from what it was when rows were accepted.
@@ -49,16 +49,16 @@ func compare(layout, old, current []chtype.Column, rename map[string]string) cha
 
 // vanished returns the columns whose values have nowhere to go. If leaving them out might be
 // wrong, it returns a refusal.
-func (c change) vanished(layout []chtype.Column, cells []cellUse, rename map[string]string) (dropped []string, refusal *wal.Rejection) {
+func (c change) vanished(layout []chtype.Column, cells []cellUse, rename map[string]string) (dropped []string, refusal *clickhouse.Exception) {
 	var unexplained []string
 	for i, column := range layout {
 		target, mapped := rename[column.Name]
 		switch {
 		case c.targets[i] != "":
 		case target != "":
-			return nil, unfit(proto.ErrNoSuchColumnInTable, "NO_SUCH_COLUMN_IN_TABLE",
+			return nil, clickhouse.NewException(proto.ErrNoSuchColumnInTable,
 				fmt.Sprintf("the replay maps column %q to %q, which the table lacks or another column goes to", column.Name, target))
-		case cells[i].valued || hasExpression(column):
+		case cells[i].valued || HasExpression(column):
 			dropped = append(dropped, column.Name)
 			if !mapped {
 				unexplained = append(unexplained, column.Name)
@@ -66,12 +66,12 @@ func (c change) vanished(layout []chtype.Column, cells []cellUse, rename map[str
 		}
 	}
 	if len(unexplained) > 0 && len(c.appeared) > 0 {
-		return nil, unfit(proto.ErrNoSuchColumnInTable, "NO_SUCH_COLUMN_IN_TABLE", fmt.Sprintf(
+		return nil, clickhouse.NewException(proto.ErrNoSuchColumnInTable, fmt.Sprintf(
 			"since these rows were accepted, the columns %q have gone and %q have appeared, which may be a rename; "+
 				"replay them with rename old:new, or old: to leave a column out", unexplained, c.appeared))
 	}
 	if !slices.ContainsFunc(c.targets, func(name string) bool { return name != "" }) {
-		return nil, unfit(proto.ErrNoSuchColumnInTable, "NO_SUCH_COLUMN_IN_TABLE", "the table has none of the columns that these rows were accepted for")
+		return nil, clickhouse.NewException(proto.ErrNoSuchColumnInTable, "the table has none of the columns that these rows were accepted for")
 	}
 	return dropped, nil
 }

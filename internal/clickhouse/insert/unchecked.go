@@ -1,4 +1,4 @@
-package shipper
+package insert
 
 import (
 	"crypto/sha256"
@@ -9,6 +9,7 @@ import (
 
 	"github.com/ClickHouse/ch-go/proto"
 
+	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse/catalog"
 	"github.com/chproxy-wal/chproxy-wal/internal/format"
 	"github.com/chproxy-wal/chproxy-wal/internal/format/careful"
@@ -23,22 +24,22 @@ const (
 
 var errEndOfRun = errors.New("end of run")
 
-// prepareUnchecked is for batches that were accepted with no schema, as at a cold start in an
+// buildUnchecked is for batches that were accepted with no schema, as at a cold start in an
 // outage, or set aside by the careful route. It takes the longest run of them that we can transcode
 // now. Failing that it takes the first batch, for the server to parse.
 //
 // The run is transcoded once to find its end and its digest, and again as it is sent, so that it
 // needs neither memory nor free disk.
-func (w *worker) prepareUnchecked(l *load, table *catalog.Table) (variant []byte, err error) {
-	t := &transcoder{table: table, limits: w.limits}
-	run := l.piece.Piece(l.piece.From, l.piece.From)
+func (r *Request) buildUnchecked() (variant []byte, err error) {
+	t := &transcoder{table: r.table, limits: r.options.Limits}
+	run := r.Piece.Piece(r.Piece.From, r.Piece.From)
 	var first *segment.Statement
 	var refusal error
 	var size int
 	digest := sha256.New()
-	err = l.piece.Each(func(number int, batch segment.Meta, data io.Reader) error {
+	err = r.Piece.Each(func(number int, batch segment.Meta, data io.Reader) error {
 		if first == nil {
-			first, l.piece.To = batch.Statement, number+1
+			first, r.Piece.To = batch.Statement, number+1
 		}
 		digest.Reset()
 		_, _ = digest.Write(variant)
@@ -47,8 +48,8 @@ func (w *worker) prepareUnchecked(l *load, table *catalog.Table) (variant []byte
 			return errEndOfRun
 		}
 		variant, run.To = digest.Sum(variant[:0]), number+1
-		l.rows += int64(rows)
-		if size += batch.Size; l.rows >= maxRunRows || size >= maxRunData {
+		r.Rows += int64(rows)
+		if size += batch.Size; r.Rows >= maxRunRows || size >= maxRunData {
 			return errEndOfRun
 		}
 		return nil
@@ -59,20 +60,20 @@ func (w *worker) prepareUnchecked(l *load, table *catalog.Table) (variant []byte
 	case first == nil:
 		return nil, nil
 	case run.To == run.From:
-		if asItCame(l, table, first); first.Careful {
-			l.unfit = unfit(proto.ErrIncorrectData, "INCORRECT_DATA", refusal.Error())
+		if r.asItCame(first); first.Careful {
+			r.Unsendable = clickhouse.NewException(proto.ErrIncorrectData, refusal.Error())
 		}
 		return nil, nil
 	}
 
-	l.piece = run
+	r.Piece = run
 	data := func(dst io.Writer) error {
 		return run.Each(func(_ int, batch segment.Meta, data io.Reader) error {
 			_, err := t.transcode(dst, batch, data)
 			return err
 		})
 	}
-	return variant, w.prepareRows(l, table, storedRows{table.Columns, data, compressed(data)}, nil)
+	return variant, r.buildRows(storedRows{r.table.Columns, data, compressed(data)}, nil)
 }
 
 // transcoder turns verbatim batches into stored rows. Neighbours mostly share a statement, so it

@@ -1,4 +1,4 @@
-package shipper
+package insert
 
 import (
 	"encoding/binary"
@@ -26,46 +26,47 @@ type storedRows struct {
 	data, frames func(io.Writer) error
 }
 
-// prepareRows writes the statement for stored rows.
+// buildRows writes the statement for stored rows.
 //
 // Rows of an unchanged table go straight in under a typed header. All others go through input(),
 // which reads them by the old structure whatever the table is by then, and casts as an ALTER does.
-func (w *worker) prepareRows(l *load, table *catalog.Table, rows storedRows, rename map[string]string) (err error) {
+func (r *Request) buildRows(rows storedRows, rename map[string]string) (err error) {
 	layout := chtype.Layout(rows.columns)
-	change := compare(layout, rows.columns, table.Columns, rename)
-	l.altered, l.frames = change.matters, rows.frames
-	l.typed = table.Server.Reads(typedFormat) && !w.untyped
-	l.viaInput = l.altered || !l.typed && !w.direct
+	change := compare(layout, rows.columns, r.table.Columns, rename)
+	r.Altered, r.frames = change.matters, rows.frames
+	typed := r.table.Server.Reads(typedFormat) && r.options.Avoid&TypedFormat == 0
 
 	var flagged []int
 	source := ""
-	if l.viaInput {
+	if r.Altered || !typed && r.options.Avoid&InputFunction == 0 {
+		r.Uses |= InputFunction
 		var cells []cellUse
-		if slices.Contains(change.targets, "") || slices.ContainsFunc(layout, hasExpression) {
+		if slices.Contains(change.targets, "") || slices.ContainsFunc(layout, HasExpression) {
 			if cells, err = survey(layout, rows.data); err != nil {
 				return err
 			}
 		}
-		if l.dropped, l.unfit = change.vanished(layout, cells, rename); l.unfit != nil {
+		if r.Dropped, r.Unsendable = change.vanished(layout, cells, rename); r.Unsendable != nil {
 			return nil
 		}
 		for i, column := range layout {
-			if hasExpression(column) && cells[i].marked {
+			if HasExpression(column) && cells[i].marked {
 				flagged = append(flagged, i)
 			}
 		}
 		if len(flagged) > 0 {
-			l.frames = compressed(withFlags(layout, flagged, rows.data))
-			l.flags = fmt.Sprintf("%s%08x", flagsMark, crc32.ChecksumIEEE(fmt.Append(nil, flagged)))
+			r.frames = compressed(withFlags(layout, flagged, rows.data))
+			r.flags = fmt.Sprintf("%s%08x", flagsMark, crc32.ChecksumIEEE(fmt.Append(nil, flagged)))
 		}
 		source, layout = fromInput(layout, rows.columns, change.targets, flagged)
 	}
 
 	formatName := untypedFormat
-	if l.typed {
-		formatName, l.header = typedFormat, typedHeader(layout)
+	if typed {
+		r.Uses |= TypedFormat
+		formatName, r.header = typedFormat, typedHeader(layout)
 	}
-	l.statement = statement(table, change.targets, source, formatName)
+	r.statement = statement(r.table, change.targets, source, formatName)
 	return nil
 }
 
@@ -78,7 +79,8 @@ func statement(table *catalog.Table, columns []string, source, formatName string
 	return fmt.Sprintf("INSERT INTO %s%s%s FORMAT %s", clickhouse.QuoteTable(table.Name.Database, table.Name.Name), list, source, formatName)
 }
 
-func hasExpression(column chtype.Column) bool { return column.Expression != "" }
+// HasExpression reports whether the server computes a value for a cell that is left out.
+func HasExpression(column chtype.Column) bool { return column.Expression != "" }
 
 func typedHeader(layout []chtype.Column) []byte {
 	header := binary.AppendUvarint(nil, uint64(len(layout)))

@@ -1,17 +1,8 @@
-package shipper
+package insert
 
 import (
-	"context"
-	"fmt"
-	"io"
-	"maps"
 	"net/url"
 	"slices"
-	"strconv"
-
-	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
-	"github.com/chproxy-wal/chproxy-wal/segment"
-	"github.com/chproxy-wal/chproxy-wal/wal"
 )
 
 // pinned are settings that the guarantees rest on, so neither a profile nor a caller decides them.
@@ -70,72 +61,31 @@ var pinnedForRowsWherePresent = map[string]string{
 	"input_format_binary_decode_types_in_binary_format": "0",
 }
 
-// queryID is the same for every attempt at a piece: the server then refuses to run two at once,
-// and its records can be found after a crash.
-func (l leg) queryID(piece segment.Piece) string {
-	if round := l.cargo.Progress().Round; round > 0 {
-		return fmt.Sprintf("chproxy-wal-%s-r%d", piece.Name(), round)
-	}
-	return "chproxy-wal-" + piece.Name()
-}
+// HasSettings reports whether a caller or the operator has added settings to ours.
+func (r *Request) HasSettings() bool { return len(r.callers)+len(r.options.Settings) > 0 }
 
-// stamp goes into the query log, and tells a flight's attempts from earlier ones at the same piece.
-func stamp(flight wal.Flight) string { return strconv.FormatInt(flight.Since.UnixMilli(), 10) + "." }
-
-// settingsOf returns the operator's and the caller's settings. The operator's are read now and not
-// at the ack, so that mending the configuration frees a queue.
-func (w *worker) settingsOf(l leg) map[string]string {
-	settings := map[string]string{}
-	maps.Copy(settings, w.config.Table(w.queue.Table().String()).Settings)
-	maps.Copy(settings, l.settings)
-	return settings
-}
-
-func (w *worker) paramsOf(l leg) url.Values {
+func (r *Request) params() url.Values {
 	params := url.Values{}
 	set := func(settings map[string]string, onlyIfPresent bool) {
 		for name, value := range settings {
-			if !onlyIfPresent || slices.Contains(l.table.Server.Settings, name) {
+			if !onlyIfPresent || slices.Contains(r.table.Server.Settings, name) {
 				params.Set(name, value)
 			}
 		}
 	}
-	set(w.settingsOf(l), false)
+	set(r.options.Settings, false)
+	set(r.callers, false)
 	// These are other names of pinned settings, and the server would apply them in any order.
 	params.Del("insert_distributed_sync")
 	params.Del("max_insert_block_size_rows")
 	set(pinned, false)
 	set(pinnedWherePresent, true)
-	if !l.verbatim {
+	if !r.Verbatim {
 		set(pinnedForRows, false)
 		set(pinnedForRowsWherePresent, true)
 	}
-	if l.viaInput {
+	if r.Uses&InputFunction != 0 {
 		set(pinnedForInput, false)
 	}
 	return params
-}
-
-func (w *worker) insertOf(l leg, flight wal.Flight, repeat bool) clickhouse.Insert {
-	params := w.paramsOf(l)
-	params.Set("insert_deduplication_token", l.piece.Token(l.digest))
-	params.Set("query_id", l.queryID(l.piece))
-	params.Set("log_comment", stamp(flight))
-	if repeat {
-		params.Set("log_comment", stamp(flight)+"again")
-	}
-	return clickhouse.Insert{Statement: l.statement, Params: params, Frames: func(dst io.Writer) error {
-		if err := l.writeHeader(dst); err != nil {
-			return err
-		}
-		return l.frames(dst)
-	}}
-}
-
-// probe sends the piece's statement with no rows.
-func (w *worker) probe(ctx context.Context, l leg) error {
-	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
-	defer cancel()
-	_, err := l.endpoint.Insert(ctx, clickhouse.Insert{Statement: l.statement, Params: w.paramsOf(l), Frames: l.writeHeader})
-	return err
 }

@@ -1,0 +1,104 @@
+package shipper
+
+import (
+	"cmp"
+	"errors"
+	"io"
+	"math"
+
+	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
+	"github.com/chproxy-wal/chproxy-wal/internal/ops/report"
+	"github.com/chproxy-wal/chproxy-wal/segment"
+	"github.com/chproxy-wal/chproxy-wal/wal"
+)
+
+// The actions in this file take batches out of the queue.
+
+// piece returns the batches that the attempt is about: those in doubt, if any are.
+func (a *attempt) piece() segment.Piece {
+	piece := a.request.Piece
+	if flight := a.head.Progress().Flight; flight != nil {
+		piece.To = flight.To
+	}
+	return piece
+}
+
+func (a *attempt) confirm() error {
+	w, to, written := a.worker, a.piece().To, a.evidence.reply.written
+	if a.delivery.stage == unsent {
+		// All its batches were damaged, and are in quarantine.
+		return a.head.Confirm(to, 0)
+	}
+	if records := a.evidence.records; records != nil {
+		written = records.Written
+		w.log.Info().Str("query_id", a.queryID()).Msg("the server's records show that an insert in doubt has landed")
+	}
+	if len(a.request.Dropped) > 0 {
+		w.log.Warn().Strs("columns", a.request.Dropped).Int64("rows", a.request.Rows).Msg("left out the values of columns that the table no longer has")
+	}
+	w.metrics.DeliverySeconds.Observe(a.head.Age().Seconds())
+	w.record(a.shipment(), report.Confirmed)
+	a.delivery.maxBatches = min(2*a.delivery.maxBatches, math.MaxInt32)
+	return a.head.Confirm(to, written)
+}
+
+var errPastWritten = errors.New("past the rows that were written")
+
+// confirmPart confirms the batches that the records show as written whole.
+func (a *attempt) confirmPart() error {
+	piece, written := a.piece(), a.evidence.records.Written
+	landed, rest := piece.From, written
+	// Views add to the count, and verbatim batches have none of their own.
+	if len(a.table.Sinks) == 1 && piece.Header.Layout.HasRows() {
+		err := piece.Each(func(number int, batch segment.Meta, _ io.Reader) error {
+			if int64(batch.Rows) > rest {
+				return errPastWritten
+			}
+			landed, rest = number+1, rest-int64(batch.Rows)
+			return nil
+		})
+		if err != nil && !errors.Is(err, errPastWritten) {
+			return err
+		}
+	}
+	if rest > 0 || written == 0 {
+		a.countDuplicate("the server stored a part of it")
+	}
+	return a.head.ConfirmPart(landed)
+}
+
+func (a *attempt) reject(reason *clickhouse.Exception) error {
+	w, piece := a.worker, a.piece()
+	fromServer, _ := errors.AsType[*clickhouse.Exception](a.err)
+	if fromServer != nil {
+		a.countRejection()
+	}
+	reason = cmp.Or(reason, fromServer, a.request.Unsendable)
+	mayHaveLanded, shipment := a.head.Progress().Flight != nil, a.shipment()
+	quarantined, err := a.head.Reject(piece.To, rejectionOf(reason))
+	switch {
+	case quarantined:
+		w.record(shipment, report.Quarantined)
+		if w.trouble.worthLogging("quarantine", reason.Code) {
+			w.log.Error().Str("entry", piece.Name()).Int64("rows", a.request.Totals.Rows).Bool("may_have_landed", mayHaveLanded).
+				Str("reason", reason.Message).Msg("rows went to quarantine")
+		}
+	case err == nil:
+		w.record(shipment, report.Refused)
+	}
+	return err
+}
+
+func rejectionOf(e *clickhouse.Exception) wal.Rejection {
+	return wal.Rejection{Code: int(e.Code), Status: e.Status, Message: e.Message, Cause: e} //nolint:staticcheck // released programs read Status
+}
+
+func (a *attempt) countRejection() {
+	a.delivery.rejections++
+	a.worker.trouble.count(a.err)
+}
+
+func (a *attempt) countDuplicate(why string) {
+	a.worker.trouble.duplicate()
+	a.worker.log.Warn().Str("query_id", a.queryID()).Msg("possible duplicate: an insert is sent again, though " + why)
+}
