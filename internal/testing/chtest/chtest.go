@@ -20,13 +20,13 @@ import (
 	"time"
 )
 
-// patience is generous, since it is spent only by a test that is about to fail.
-const patience = 90 * time.Second
+// waitLimit is generous, since it is spent only by a test that is about to fail.
+const waitLimit = 90 * time.Second
 
 // Eventually polls until done reports true, and fails the test if it never does.
 func Eventually(t testing.TB, what string, done func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); !done(); time.Sleep(20 * time.Millisecond) {
+	for deadline := time.Now().Add(waitLimit); !done(); time.Sleep(20 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting: %s", what)
 		}

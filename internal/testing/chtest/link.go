@@ -258,7 +258,7 @@ func (l *Link) cut(r *http.Request, body []byte, at int) {
 	_ = endToEnd(r.Header).Write(&out) // a Buffer takes every write
 	out.WriteString("\r\n")
 	out.Write(body[:max(0, min(at, len(body)-1))])
-	_ = conn.SetDeadline(time.Now().Add(patience))
+	_ = conn.SetDeadline(time.Now().Add(waitLimit))
 	if _, err := conn.Write(out.Bytes()); err == nil && conn.(*net.TCPConn).CloseWrite() == nil {
 		_, _ = io.Copy(io.Discard, conn)
 	}

@@ -9,6 +9,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime/debug"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -98,6 +100,15 @@ func FreeAddress(t testing.TB) string {
 
 var builds sync.Map // a build's name → func() (string, error)
 
+// Race is a tag for Binary and ProxyOptions. If the tests run under the race detector, the proxy
+// then does too, and a race in it fails the test.
+const Race = "racecheck"
+
+func underRaceDetector() bool {
+	info, _ := debug.ReadBuildInfo()
+	return info != nil && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+}
+
 // build compiles one of this module's programs, once per test binary.
 func build(program string, tags ...string) (string, error) {
 	name := strings.Join(append([]string{filepath.Base(program)}, tags...), "-")
@@ -107,9 +118,13 @@ func build(program string, tags ...string) (string, error) {
 			return "", err
 		}
 		binary := filepath.Join(w.dir, name, filepath.Base(program))
-		cmd := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-w", "-tags="+strings.Join(tags, ","),
+		race, cgo := "-race=false", "CGO_ENABLED=0"
+		if slices.Contains(tags, Race) && underRaceDetector() {
+			race, cgo = "-race", "CGO_ENABLED=1"
+		}
+		cmd := exec.Command("go", "build", race, "-buildvcs=false", "-ldflags=-w", "-tags="+strings.Join(tags, ","),
 			"-o", binary, "github.com/chproxy-wal/chproxy-wal/"+program)
-		cmd.Dir, cmd.Env = startDir, append(os.Environ(), "CGO_ENABLED=0")
+		cmd.Dir, cmd.Env = startDir, append(os.Environ(), cgo)
 		if output, err := cmd.CombinedOutput(); err != nil {
 			return "", fmt.Errorf("building %s: %w\n%s", program, err, output)
 		}

@@ -61,6 +61,9 @@ func NewProxy(t testing.TB, options ProxyOptions) *Proxy {
 		ConfigFile: filepath.Join(dir, "config.toml"), t: t, log: filepath.Join(dir, "proxy.log")}
 	t.Cleanup(func() {
 		p.Kill()
+		if _, race, found := strings.Cut(p.Log(), "WARNING: DATA RACE"); found {
+			t.Errorf("the proxy has a data race:%.6000s", race)
+		}
 		if t.Failed() {
 			t.Logf("the log of the proxy at %s ends:\n%s", address, tail(p.log))
 		}
@@ -100,7 +103,7 @@ func (p *Proxy) Spawn() {
 func (p *Proxy) Start() {
 	p.t.Helper()
 	p.Spawn()
-	if err := p.run.await(p.URL, patience); err != nil {
+	if err := p.run.await(p.URL, waitLimit); err != nil {
 		p.t.Fatalf("starting the proxy: %v", err)
 	}
 }
@@ -133,7 +136,7 @@ func (p *Proxy) Wait() int {
 	p.t.Helper()
 	select {
 	case <-p.run.exited:
-	case <-time.After(patience):
+	case <-time.After(waitLimit):
 		p.t.Fatal("the proxy did not exit")
 	}
 	client.CloseIdleConnections()
@@ -176,7 +179,7 @@ func (p *Proxy) Insert(table, format, body string, params ...string) Reply {
 // Flush fails the test unless all that was acknowledged gets confirmed or quarantined.
 func (p *Proxy) Flush() {
 	p.t.Helper()
-	p.Do(Request{Path: "/v1/flush", Params: Params("timeout", patience.String())}).MustOK(p.t)
+	p.Do(Request{Path: "/v1/flush", Params: Params("timeout", waitLimit.String())}).MustOK(p.t)
 }
 
 // Status returns /v1/status.

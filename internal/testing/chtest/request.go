@@ -32,7 +32,7 @@ type Reply struct {
 
 // Idle connections are dropped before ClickHouse drops them, so that no request races its timeout.
 var client = &http.Client{
-	Timeout:       2 * patience,
+	Timeout:       2 * waitLimit,
 	Transport:     &http.Transport{DisableCompression: true, MaxIdleConnsPerHost: 256, IdleConnTimeout: 2 * time.Second},
 	CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 }

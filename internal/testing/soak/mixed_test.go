@@ -57,7 +57,7 @@ func mixFaults(t *testing.T, seed uint64, length time.Duration) {
 	s := &storm{dice: newDice(seed, 1), server: chtest.Private(t, ""), weather: faultyLink(newDice(seed, 2))}
 	s.ledger = newLedger(s.server.NewDatabase(), allShapes...)
 	s.link = chtest.NewLink(t, s.server.URL)
-	s.proxy = chtest.StartProxy(t, chtest.ProxyOptions{ClickHouse: s.link.URL, Config: hasty})
+	s.proxy = chtest.StartProxy(t, chtest.ProxyOptions{ClickHouse: s.link.URL, Config: hasty, Tags: []string{chtest.Race}})
 	s.introduce(t, s.proxy)
 
 	var story []string
