@@ -6,10 +6,12 @@ import (
 )
 
 const (
-	// frameBytes is how much data goes into a frame. Larger frames compress hardly better, and past
-	// one zstd block the encoder copies its input to keep a history.
-	frameBytes = 64 << 10
-	// sharedBytes is the size up to which a batch waits to share a frame with its neighbours.
+	// blockBytes is the size of a zstd block.
+	blockBytes = 64 << 10
+	// frameBytes is how much data goes into a frame. Larger frames compress hardly better, and from
+	// a full block on the encoder copies its input to keep a history.
+	frameBytes = blockBytes - 1
+	// sharedBytes is the size up to which a batch is compressed together with others of its record.
 	sharedBytes = 8 << 10
 	// pooledBytes keeps one huge request from pinning its buffer for ever.
 	pooledBytes = 4 << 20
@@ -32,8 +34,8 @@ type Meta struct {
 	// Size is the length of the uncompressed data.
 	Size int
 	Key  Key
-	// Stream names the stream that the batch takes from Position rows to Reach rows. The
-	// difference is more than Rows where bad rows were set aside.
+	// Stream names the batch's stream, which had Position rows before it and has Reach rows after it.
+	// The difference is more than Rows where bad rows were set aside.
 	Stream          Key
 	Position, Reach int64
 	// Statement is set for a verbatim batch.
@@ -45,8 +47,8 @@ type Meta struct {
 // Batch collects one request's data, compressing it as it grows.
 type Batch struct {
 	Meta
-	frames []byte
-	tail   []byte
+	// frames is the data compressed so far, and tail the rest.
+	frames, tail []byte
 }
 
 var batches = sync.Pool{New: func() any { return new(Batch) }}

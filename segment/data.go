@@ -10,7 +10,7 @@ import (
 // recordData reads one batch at a time out of a record's frames. It starts decoding at the first
 // Read and only moves forward, so that visiting all batches decodes a record at most once.
 type recordData struct {
-	// frames is the record that the decoder has yet to be pointed at.
+	// frames is a new record's data, until the first Read hands it to the decoder.
 	frames  io.Reader
 	decoder *zstd.Decoder
 	// at is the decoder's offset in the record's data; next and end bound what is left of the batch.

@@ -1,35 +1,72 @@
 package segment
 
 import (
+	"cmp"
 	"io"
 	"runtime"
 	"sync"
+	"sync/atomic"
 
 	"github.com/klauspost/compress/zstd"
 )
 
-// The default window would make each encoder hold ten times the memory for the same ratio. The
-// record has its own checksum, so the frame needs none.
-var encoder = sync.OnceValue(func() *zstd.Encoder {
-	e, err := zstd.NewWriter(nil,
-		zstd.WithEncoderLevel(zstd.SpeedFastest),
-		zstd.WithWindowSize(frameBytes),
-		zstd.WithLowerEncoderMem(true),
-		zstd.WithEncoderCRC(false),
-		zstd.WithNoEntropyCompression(true),
-		zstd.WithEncoderConcurrency(runtime.GOMAXPROCS(0)))
-	if err != nil {
-		panic("segment: bug: " + err.Error())
+// frameEncoder compresses for one goroutine at a time.
+type frameEncoder struct {
+	sync.Mutex
+	zstd *zstd.Encoder
+	out  []byte
+}
+
+// There is one encoder for each processor, which bounds their memory as a sync.Pool would not. A
+// shared zstd.Encoder does the same with a channel, which could not be used from more than one
+// testing/synctest bubble.
+var (
+	frameEncoders = make([]frameEncoder, runtime.GOMAXPROCS(0))
+	nextEncoder   atomic.Uint32
+)
+
+func lockEncoder() *frameEncoder {
+	for i := range frameEncoders {
+		if frameEncoders[i].TryLock() {
+			return &frameEncoders[i]
+		}
 	}
+	e := &frameEncoders[nextEncoder.Add(1)%uint32(len(frameEncoders))]
+	e.Lock()
 	return e
-})
+}
+
+func (e *frameEncoder) Write(p []byte) (int, error) {
+	e.out = append(e.out, p...)
+	return len(p), nil
+}
 
 // compress appends data to dst as one frame.
 func compress(dst, data []byte) []byte {
 	if len(data) == 0 {
 		return dst
 	}
-	return encoder().EncodeAll(data, dst)
+	e := lockEncoder()
+	defer e.Unlock()
+	if e.zstd == nil {
+		// The default window would make each encoder hold ten times the memory for the same ratio.
+		// The record has its own checksum, so the frame needs none.
+		e.zstd, _ = zstd.NewWriter(nil, // fails only for a bad option
+			zstd.WithEncoderLevel(zstd.SpeedFastest),
+			zstd.WithWindowSize(blockBytes),
+			zstd.WithLowerEncoderMem(true),
+			zstd.WithEncoderCRC(false),
+			zstd.WithNoEntropyCompression(true),
+			zstd.WithEncoderConcurrency(1))
+	}
+	e.out = dst
+	e.zstd.Reset(e)
+	_, err := e.zstd.Write(data)
+	if err = cmp.Or(err, e.zstd.Close()); err != nil {
+		panic("segment: bug: " + err.Error())
+	}
+	dst, e.out = e.out, nil
+	return dst
 }
 
 // newDecoder decodes in the caller's goroutine, so it needs no closing.

@@ -13,7 +13,7 @@ type Mode uint8
 const (
 	// Durable waits for the fsync.
 	Durable Mode = iota
-	// Answered then waits for the server's answer, until the context ends or shipping halts.
+	// Answered then waits for the server's answer, until the context ends or shipping stalls or is paused.
 	Answered
 	// Delivered then waits for the server's answer until the context ends.
 	Delivered
@@ -32,98 +32,98 @@ type Receipt struct {
 	Written int64
 }
 
-// batchOverhead covers a batch's share of a record until its true size is known.
+// batchOverhead is what a batch is assumed to add to a record, beyond its data, until it is written.
 const batchOverhead = 96
 
-// Append stores a batch. A nil error means that the batch is on
-// disk, however the context ended. A *Rejection is the server's. The caller still releases the batch.
+// Append stores a batch. A nil error means that the batch is on disk, however the context ended.
+// An error that is a *Rejection came after it was stored. The caller still releases the batch.
 func (q *Queue) Append(ctx context.Context, layout *segment.Layout, b *segment.Batch, mode Mode) (Receipt, error) {
 	b.Finish()
-	q, err := q.enter()
+	q, err := q.pin()
 	if err != nil {
 		return Receipt{}, err
 	}
-	defer q.leave()
+	defer q.unpin()
 
-	t := tickets.Get().(*ticket)
-	defer t.release()
-	t.layout, t.batch = layout, b
+	p := q.store.newPending()
+	defer q.store.releasePending(p)
+	p.layout, p.batch = layout, b
 	if mode != Durable {
-		t.waiter = &waiter{done: make(chan outcome, 1)}
+		p.waiter = &waiter{done: make(chan outcome, 1)}
 	}
-	duplicate, err := q.storeOnce(ctx, t)
+	duplicate, err := q.storeOnce(ctx, p)
 	switch {
 	case err != nil:
 		return Receipt{}, err
 	case duplicate:
 		return q.awaitOriginal(ctx, q.scoped(b.Key), mode)
 	case mode == Durable:
-		return t.receipt, nil
+		return p.receipt, nil
 	}
-	return q.await(ctx, t.waiter, t.receipt, mode)
+	return q.await(ctx, p.waiter, p.receipt, mode)
 }
 
-// storeOnce commits the ticket unless its key is taken or its stream has moved on.
-func (q *Queue) storeOnce(ctx context.Context, t *ticket) (duplicate bool, err error) {
-	b := t.batch
+// storeOnce commits the batch unless its key is taken or its stream has moved on.
+func (q *Queue) storeOnce(ctx context.Context, p *pendingBatch) (duplicate bool, err error) {
+	b := p.batch
 	if (b.Key != segment.Key{} || b.Stream != segment.Key{}) && q.unread.Load() > 0 {
 		return false, errors.New("a segment of the table cannot be read, so a repeat of its rows could not be recognised")
 	}
 	if b.Key != (segment.Key{}) {
 		key := q.scoped(b.Key)
-		defer q.claim(key)()
-		if q.repeat(key) {
+		defer q.lockKey(key)()
+		if q.isRepeat(key) {
 			return true, nil
 		}
 	}
 	if b.Stream != (segment.Key{}) {
-		defer q.claim(q.scoped(b.Stream))()
+		defer q.lockKey(q.scoped(b.Stream))()
 		if q.Position(b.Stream) != b.Position {
 			return false, ErrPosition
 		}
 	}
-	t.reserved = int64(b.Held() + batchOverhead)
-	if err := q.reserve(ctx, t.reserved); err != nil {
+	p.reserved = int64(b.Held() + batchOverhead)
+	if err := q.takeQuota(ctx, p.reserved); err != nil {
 		return false, err
 	}
-	q.commit(t)
-	return false, t.err
+	q.commit(p)
+	return false, p.err
 }
 
-// claim waits until no other batch with the key is being written. A repeat thus learns the
+// lockKey waits until no other batch with the key is being written. A repeat thus learns the
 // outcome of the fsync, and takes the original's place if that failed.
-func (q *Queue) claim(key segment.Key) (release func()) {
+func (q *Queue) lockKey(key segment.Key) (unlock func()) {
 	mine := make(chan struct{})
 	q.mu.Lock()
-	for other := q.claims[key]; other != nil; other = q.claims[key] {
+	for other := q.keyLocks[key]; other != nil; other = q.keyLocks[key] {
 		q.mu.Unlock()
 		<-other
 		q.mu.Lock()
 	}
-	q.claims[key] = mine
+	q.keyLocks[key] = mine
 	q.mu.Unlock()
 	return func() {
 		q.mu.Lock()
-		delete(q.claims, key)
+		delete(q.keyLocks, key)
 		q.mu.Unlock()
 		close(mine)
 	}
 }
 
-// repeat reports whether a scoped key is taken. The repeat is about to get an ack, so from now on
+// isRepeat reports whether a scoped key is taken. The repeat is about to get an ack, so from now on
 // the original may not be discarded, even if its own caller is told of a rejection.
-func (q *Queue) repeat(key segment.Key) bool {
+func (q *Queue) isRepeat(key segment.Key) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if w := q.awaited[key]; w != nil {
 		w.repeated = true
 	}
 	value, _ := q.store.keys.get(key)
-	return value != keyRefused
+	return value != keyFree
 }
 
 // Holds reports whether a batch with this key has been stored.
-func (q *Queue) Holds(key segment.Key) bool { return q.repeat(q.scoped(key)) }
+func (q *Queue) Holds(key segment.Key) bool { return q.isRepeat(q.scoped(key)) }
 
 // Position returns how many rows of a stream are stored.
 func (q *Queue) Position(stream segment.Key) int64 {

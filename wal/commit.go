@@ -3,13 +3,12 @@ package wal
 import (
 	"errors"
 	"fmt"
-	"os"
 	"runtime"
+	"runtime/debug"
 	"sync"
 	"syscall"
 	"time"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/failpoint"
 	"github.com/chproxy-wal/chproxy-wal/segment"
 )
 
@@ -18,52 +17,61 @@ const (
 	maxSegmentRows = 1_000_000
 	maxSegmentData = 128 << 20
 
+	// manyLogs is how many open logs it takes to call Options.ManyLogs.
 	manyLogs = 8
 )
 
-// ticket is a batch on its way through a group commit.
-type ticket struct {
-	layout   *segment.Layout
-	batch    *segment.Batch
-	waiter   *waiter
+// pendingBatch is a batch on its way through a group commit.
+type pendingBatch struct {
+	layout *segment.Layout
+	batch  *segment.Batch
+	waiter *waiter
+	// reserved is the quota that was taken for it.
 	reserved int64
-	// turn gets true when the ticket is to lead the next group, false when a leader has settled it.
-	turn    chan bool
+	// lead gets true when its caller is to write the next group, or false when another caller has
+	// written it and filled in receipt and err.
+	lead    chan bool
 	receipt Receipt
 	err     error
 }
 
-var (
-	tickets  = sync.Pool{New: func() any { return &ticket{turn: make(chan bool, 1)} }}
-	encoders = sync.Pool{New: func() any { return new(segment.Encoder) }}
-)
+var encoders = sync.Pool{New: func() any { return new(segment.Encoder) }}
 
-func (t *ticket) release() {
-	*t = ticket{turn: t.turn}
-	tickets.Put(t)
+func (s *Store) newPending() *pendingBatch {
+	if p, ok := s.idlePending.Get().(*pendingBatch); ok {
+		return p
+	}
+	return &pendingBatch{lead: make(chan bool, 1)}
+}
+
+func (s *Store) releasePending(p *pendingBatch) {
+	*p = pendingBatch{lead: p.lead}
+	s.idlePending.Put(p)
 }
 
 // openSegment is the segment that batches are appended to.
 type openSegment struct {
-	*stored
-	*writer
+	*segmentDir
+	*logWriter
 	name   string
 	layout *segment.Layout
 	// data is the uncompressed size of the batches.
-	data    int64
+	data int64
+	// batches is scratch space for writeRecord.
 	batches []*segment.Batch
-	keyed   bool
+	// keyed is set once a batch has a key or a stream.
+	keyed bool
 }
 
-// commit returns once the ticket is settled. There is no timer and no goroutine: the first to
-// arrive writes for all who wait, and those who arrive meanwhile form the next group.
-func (q *Queue) commit(t *ticket) {
+// commit returns once the batch has its result. There is no timer and no goroutine: the first to
+// arrive is the leader and writes for all who wait, and those who arrive meanwhile form the next group.
+func (q *Queue) commit(p *pendingBatch) {
 	q.mu.Lock()
-	q.waiting = append(q.waiting, t)
+	q.waiting = append(q.waiting, p)
 	follow := q.leading
 	q.leading = true
 	q.mu.Unlock()
-	if follow && !<-t.turn {
+	if follow && !<-p.lead {
 		return
 	}
 	// Requests that are ready to run join this group. With none, this costs nothing.
@@ -80,68 +88,93 @@ func (q *Queue) commit(t *ticket) {
 	q.writing.Unlock()
 
 	for _, other := range group[1:] {
-		other.turn <- false
+		other.lead <- false
 	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.spare = group
 	if q.leading = len(q.waiting) > 0; q.leading {
-		q.waiting[0].turn <- true
+		q.waiting[0].lead <- true
 	}
 }
 
-// write settles as many of the tickets as fit one record, and returns their number.
-func (q *Queue) write(group []*ticket) int {
+// write stores as many of the batches as fit one record, fills in their results, and returns
+// their number.
+func (q *Queue) write(group []*pendingBatch) int {
+	s := q.store
+	var grown, reserved int64
+	err := s.recoverPanic(func() (err error) {
+		group = group[:q.makeRoom(group)]
+		grown, err = q.writeRecord(group)
+		return err
+	})
+	for _, p := range group {
+		reserved += p.reserved
+		p.err = err
+	}
+	s.space.add(&q.quota, grown-reserved)
+
+	// The results stand, whatever happens here.
+	_ = s.recoverPanic(func() error {
+		switch {
+		case errors.Is(err, ErrClosed):
+		case err != nil:
+			s.noteWrite(err)
+			q.sealOpen(sealedByFault)
+			s.evictRetained()
+		case q.open.size >= s.options.SegmentBytes:
+			q.sealOpen(sealedBySize)
+		}
+		q.growReserve()
+		return nil
+	})
+	return len(group)
+}
+
+// recoverPanic logs a panic and returns it as an error. The HTTP server would otherwise recover it
+// for the leader of a group alone, and leave the table locked and the others waiting.
+func (s *Store) recoverPanic(step func() error) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("bug: panic in a commit: %v", cause)
+			s.log.Error().Err(err).Bytes("stack", debug.Stack()).Msg("please report this; acknowledged rows are safe")
+		}
+	}()
+	return step()
+}
+
+// makeRoom seals the open segment unless it can take the first batch, and counts those that fit.
+func (q *Queue) makeRoom(group []*pendingBatch) int {
 	if q.open != nil && !q.open.layout.Equal(group[0].layout) {
 		q.sealOpen(sealedByLayout)
 	}
-	n := q.fitting(group)
-	if n == 0 {
-		q.sealOpen(sealedBySize)
-		n = q.fitting(group)
+	if n := q.fitting(group); n > 0 {
+		return n
 	}
-	group = group[:n]
-
-	grown, err := q.writeRecord(group)
-	var reserved int64
-	for _, t := range group {
-		reserved += t.reserved
-		t.err = err
-	}
-	q.store.space.settle(&q.share, grown-reserved)
-	q.growReserve()
-	switch s := q.store; {
-	case errors.Is(err, ErrClosed):
-	case err != nil:
-		s.noteWrite(err)
-		q.sealOpen(sealedByFault)
-		s.evictRetained()
-	case q.open.size >= s.options.SegmentBytes:
-		q.sealOpen(sealedBySize)
-	}
-	return n
+	q.sealOpen(sealedBySize)
+	return q.fitting(group)
 }
 
-// fitting counts the tickets that the open segment, or else a new one, has room for.
-func (q *Queue) fitting(group []*ticket) int {
+// fitting counts the batches that the open segment, or else a new one, has room for.
+func (q *Queue) fitting(group []*pendingBatch) int {
 	var rows, data, size int64
 	if q.open != nil {
 		rows, data, size = q.open.state.rows, q.open.data, q.open.size
 	}
-	for i, t := range group {
-		rows, data = rows+int64(t.batch.Rows), data+int64(t.batch.Size)
+	for i, p := range group {
+		rows, data = rows+int64(p.batch.Rows), data+int64(p.batch.Size)
 		full := rows > maxSegmentRows || data > maxSegmentData || size >= q.store.options.SegmentBytes
-		if (full || !t.layout.Equal(group[0].layout)) && (i > 0 || q.open != nil) {
+		if (full || !p.layout.Equal(group[0].layout)) && (i > 0 || q.open != nil) {
 			return i
 		}
-		size += t.reserved
+		size += p.reserved
 	}
 	return len(group)
 }
 
 // writeRecord makes the group durable and returns what that adds to the quota. A crash before
 // its end leaves the record whole, torn or absent, and unacknowledged in each case.
-func (q *Queue) writeRecord(group []*ticket) (grown int64, err error) {
+func (q *Queue) writeRecord(group []*pendingBatch) (grown int64, err error) {
 	if q.store.closed.Load() {
 		return 0, ErrClosed
 	}
@@ -156,8 +189,8 @@ func (q *Queue) writeRecord(group []*ticket) (grown int64, err error) {
 		}
 	}
 	open := q.open
-	for _, t := range group {
-		open.batches = append(open.batches, t.batch)
+	for _, p := range group {
+		open.batches = append(open.batches, p.batch)
 	}
 	record := encoder.Batches(open.id, open.state.End, time.Now(), open.batches)
 	clear(open.batches)
@@ -166,7 +199,7 @@ func (q *Queue) writeRecord(group []*ticket) (grown int64, err error) {
 		return 0, fmt.Errorf("writing to the log: %w", err)
 	}
 	start := time.Now()
-	if err := open.sync(); err != nil {
+	if err := open.log.Sync(); err != nil {
 		return 0, fmt.Errorf("syncing the log: %w", err)
 	}
 	if observer := q.store.options.FsyncSeconds; observer != nil {
@@ -174,7 +207,7 @@ func (q *Queue) writeRecord(group []*ticket) (grown int64, err error) {
 	}
 	if open.state.End == 0 {
 		// After the file's own fsync a journalling filesystem has little left to do for these.
-		if err := errors.Join(syncNewDir(open.dir), syncNewDir(q.store.path(queuesDir))); err != nil {
+		if err := errors.Join(open.disk.SyncDir(open.dir), open.disk.SyncDir(q.store.path(queuesDir))); err != nil {
 			return 0, fmt.Errorf("syncing a new segment's directory: %w", err)
 		}
 	}
@@ -183,21 +216,24 @@ func (q *Queue) writeRecord(group []*ticket) (grown int64, err error) {
 }
 
 func (q *Queue) create(encoder *segment.Encoder, layout *segment.Layout) error {
-	seg := q.newStored(segment.NewID())
-	seg.created, seg.marker = time.Now(), openMarker
-	var w *writer
-	err := failpoint.Do(failpoint.CreateSegment, seg.dir, func() (err error) {
-		w, err = newWriter(seg.dir)
-		return err
-	})
+	id, err := q.store.newID()
 	if err != nil {
-		return errors.Join(err, os.RemoveAll(seg.dir))
+		return err
 	}
-	q.open = &openSegment{stored: seg, writer: w, name: seg.id.String(), layout: layout}
+	disk, seg := q.store.disk, q.newSegmentDir(id)
+	seg.created, seg.marker = time.Now(), openMarker
+	var w *logWriter
+	if err = disk.Mkdir(seg.dir); err == nil {
+		w, err = newLogWriter(disk, seg.dir)
+	}
+	if err != nil {
+		return errors.Join(err, disk.RemoveAll(seg.dir))
+	}
+	q.open = &openSegment{segmentDir: seg, logWriter: w, name: seg.id.String(), layout: layout}
 	if q.store.openLogs.Add(1) == manyLogs && q.store.options.ManyLogs != nil {
 		q.store.options.ManyLogs()
 	}
-	err = setMarker(seg.dir, "", openMarker)
+	err = setMarker(disk, seg.dir, "", openMarker)
 	header := encoder.Header(seg.id, segment.Header{Table: q.table, Created: seg.created, Layout: layout})
 	for i := 0; i < segment.HeaderCopies && err == nil; i++ {
 		err = w.write(header)
@@ -205,25 +241,27 @@ func (q *Queue) create(encoder *segment.Encoder, layout *segment.Layout) error {
 	return err
 }
 
-func (q *Queue) newStored(id segment.ID) *stored {
+func (q *Queue) newSegmentDir(id segment.ID) *segmentDir {
 	sequence := q.store.sequence.Add(1)
-	return &stored{dir: q.store.path(queuesDir, dirName(sequence, q.table, id)), sequence: sequence, id: id, gone: make(chan struct{})}
+	return &segmentDir{disk: q.store.disk, dir: q.store.path(queuesDir, dirName(sequence, q.table, id)), sequence: sequence, id: id, gone: make(chan struct{})}
 }
 
 // publish makes a durable group known: to the shipper, to repeats of its keys, and to its callers.
-func (q *Queue) publish(group []*ticket) (grown int64) {
+func (q *Queue) publish(group []*pendingBatch) (grown int64) {
 	open := q.open
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	grown, open.state.size = open.size-open.state.size, open.size
 	if open.state.End == 0 {
-		q.segments = append(q.segments, open.stored)
+		grown = quotaCost(grown)
+		q.segments = append(q.segments, open.segmentDir)
 		signal(q.wake)
 	}
-	for _, t := range group {
-		b := t.batch
-		t.receipt = Receipt{Segment: open.name, Batch: open.state.End}
-		if t.waiter != nil {
-			q.enlist(t.waiter, open.stored, open.state.End, b.Key)
+	for _, p := range group {
+		b := p.batch
+		p.receipt = Receipt{Segment: open.name, Batch: open.state.End}
+		if p.waiter != nil {
+			q.addWaiter(p.waiter, open.segmentDir, open.state.End, b.Key)
 		}
 		open.keyed = q.remember(b.Meta) || open.keyed
 		open.data += int64(b.Size)
@@ -231,11 +269,6 @@ func (q *Queue) publish(group []*ticket) (grown int64) {
 		open.state.rows += int64(b.Rows)
 		q.totals.AcceptedRows += int64(b.Rows)
 		q.totals.AcceptedBytes += int64(b.Size)
-	}
-	grown = open.size - open.state.size
-	open.state.size = open.size
-	if open.state.End == len(group) {
-		return charge(grown)
 	}
 	return grown
 }
@@ -254,19 +287,23 @@ func (q *Queue) sealOpen(reason string) {
 		return
 	}
 	q.open = nil
-	next := open.state
 	q.store.openLogs.Add(-1)
-	err := open.close(next.size)
+	next := open.state
+	next.SealedBy, next.unsavedKeys = reason, open.keyed
+	// Deferred, so that the segment can be shipped even after a panic below.
+	defer func() {
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		open.state = next
+		signal(q.wake)
+	}()
+	// If the file cannot be cut, the marker's size still hides the rest.
+	err := open.log.Close(next.size)
 	if next.End == 0 {
-		err = errors.Join(err, os.RemoveAll(open.dir))
+		err = errors.Join(err, open.disk.RemoveAll(open.dir))
 	} else {
-		next.SealedBy = reason
 		next.unsavedKeys = open.keyed && q.store.saveKeys() != nil
 		err = errors.Join(err, open.mark(next))
-		q.mu.Lock()
-		open.state = next
-		q.mu.Unlock()
-		signal(q.wake)
 	}
 	if err != nil && reason != sealedByFault {
 		q.store.log.Warn().Err(err).Str("segment", open.dir).Msg("sealed a segment in memory only; its acknowledged rows are safe")

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
@@ -14,20 +15,19 @@ import (
 	"syscall"
 	"testing"
 	"testing/synctest"
+	"time"
 
-	tidwall "github.com/tidwall/wal"
-
-	"github.com/chproxy-wal/chproxy-wal/internal/failpoint"
+	"github.com/chproxy-wal/chproxy-wal/internal/testing/faultfs"
 	"github.com/chproxy-wal/chproxy-wal/segment"
 )
 
 func TestNoAckWhileFsyncIsHeldAndWaitersShareTheNext(t *testing.T) {
-	inVirtualTime(t, func(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
 		r := fresh(t, Options{})
 		release := make(chan struct{})
 		var syncs, acks atomic.Int32
-		defer failpoint.Set(func(point failpoint.Point, _ string, step func() error) error {
-			if point == failpoint.SyncLog {
+		defer r.faults.Set(func(point faultfs.Point, _ string, step func() error) error {
+			if point == faultfs.SyncLog {
 				syncs.Add(1)
 				<-release
 			}
@@ -58,7 +58,7 @@ func TestNoAckWhileFsyncIsHeldAndWaitersShareTheNext(t *testing.T) {
 func TestEveryDirectoryOnTheWayIsSyncedBeforeTheAck(t *testing.T) {
 	// What a power cut would leave: each directory's entries and each file's size when last synced.
 	entries, sizes := map[string]bool{}, map[string]int64{}
-	defer failpoint.Set(func(point failpoint.Point, path string, step func() error) error {
+	disk := hooked(func(point faultfs.Point, path string, step func() error) error {
 		if strings.HasPrefix(string(point), "sync-") {
 			info, err := os.Stat(path)
 			must(t, err)
@@ -69,9 +69,9 @@ func TestEveryDirectoryOnTheWayIsSyncedBeforeTheAck(t *testing.T) {
 			}
 		}
 		return step()
-	})()
+	})
 	root := t.TempDir()
-	r := open(t, filepath.Join(root, "new", "data"), Options{SegmentBytes: 600})
+	r := open(t, filepath.Join(root, "new", "data"), Options{SegmentBytes: 600, FS: disk})
 	for i := range 20 {
 		r.add(fmt.Sprint("batch ", i))
 		for _, log := range logsIn(t, r.dir) {
@@ -91,11 +91,11 @@ func TestEveryDirectoryOnTheWayIsSyncedBeforeTheAck(t *testing.T) {
 }
 
 func TestAFailedStepGivesNoAckAndHarmsNothing(t *testing.T) {
-	for _, point := range []failpoint.Point{failpoint.WriteLog, failpoint.SyncLog} {
+	for _, point := range []faultfs.Point{faultfs.WriteLog, faultfs.SyncLog} {
 		t.Run(string(point), func(t *testing.T) {
 			r := fresh(t, Options{})
 			r.add("before")
-			mend := failing(t, syscall.EIO, true, point)
+			mend := r.failing(syscall.EIO, true, point)
 			for range 2 {
 				if _, err := r.try("refused", "key"); !errors.Is(err, syscall.EIO) {
 					t.Fatalf("got %v", err)
@@ -115,16 +115,16 @@ func TestAFailedStepGivesNoAckAndHarmsNothing(t *testing.T) {
 			}
 		})
 	}
-	for _, point := range []failpoint.Point{failpoint.CreateSegment, failpoint.SyncNewDir} {
+	for _, point := range []faultfs.Point{faultfs.CreateSegment, faultfs.SyncNewDir} {
 		t.Run(string(point), func(t *testing.T) {
 			r := fresh(t, Options{})
-			mend := failing(t, syscall.ENOSPC, false, point, failpoint.SyncLog)
+			mend := r.failing(syscall.ENOSPC, false, point, faultfs.SyncLog)
 			if _, err := r.try("refused", ""); !errors.Is(err, syscall.ENOSPC) || r.Ready() == nil {
 				t.Fatalf("got %v, ready: %v", err, r.Ready())
 			}
 			mend()
 			must(t, r.Ready())
-			failing(t, syscall.ENOSPC, false, point)
+			r.failing(syscall.ENOSPC, false, point)
 			if _, err := r.try("refused", ""); err == nil {
 				t.Fatal("acknowledged")
 			}
@@ -138,8 +138,8 @@ func TestAFailedStepGivesNoAckAndHarmsNothing(t *testing.T) {
 func TestAShortWriteIsNeverShipped(t *testing.T) {
 	r := fresh(t, Options{})
 	r.add("before")
-	mend := failpoint.Set(func(point failpoint.Point, path string, step func() error) error {
-		if err := step(); point != failpoint.WriteLog {
+	mend := r.faults.Set(func(point faultfs.Point, path string, step func() error) error {
+		if err := step(); point != faultfs.WriteLog {
 			return err
 		}
 		info, _ := os.Stat(path)
@@ -195,21 +195,69 @@ func TestASegmentStaysWithinOneBlock(t *testing.T) {
 	}
 }
 
-func TestAnOpenLogHoldsNoMemory(t *testing.T) {
-	r := fresh(t, Options{})
-	first, second := noise(1<<20), noise(100)
-	r.add(first, second)
-	if held := cap(*r.q.open.cache); held > 0 {
-		t.Fatalf("%d bytes are held", held)
+func TestAPanicInACommitFailsItsGroupAndLeavesTheTableWorking(t *testing.T) {
+	for _, point := range []faultfs.Point{faultfs.WriteLog, faultfs.SyncLog, faultfs.SaveKeys, faultfs.RenameMarker} {
+		t.Run(string(point), func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				r := fresh(t, Options{})
+				r.duplicate("before", "kept")
+				release := make(chan struct{})
+				mend := r.faults.Set(func(p faultfs.Point, _ string, step func() error) error {
+					if <-release; p == point {
+						panic("injected")
+					}
+					return step()
+				})
+				// Their layout differs, so the first also seals a segment. The others follow it.
+				answers := []<-chan answer{r.submit(t.Context(), "a", Durable), r.submit(t.Context(), "b", Durable), r.submit(t.Context(), "c", Durable)}
+				close(release)
+				want := []string{"before"}
+				for i, done := range answers {
+					if got := <-done; got.err == nil && i == 0 {
+						t.Fatal("acknowledged despite the panic")
+					} else if got.err == nil {
+						want = append(want, "rows")
+					}
+				}
+				mend()
+				if must(t, r.Ready()); r.duplicate("after", "a") {
+					t.Fatal("the key of a refused batch was kept")
+				}
+				r.expect(append(want, "after")...)
+				if !r.crash().duplicate("again", "kept") || r.Disk().UsedBytes != 0 {
+					t.Fatalf("a key was lost, or quota was: %+v", r.Disk())
+				}
+			})
+		})
 	}
-	// The library must still read what it wrote.
-	log, err := tidwall.Open(filepath.Dir(logsIn(t, r.snapshot())[0]), nil)
-	must(t, err)
-	if last, _ := log.LastIndex(); last != segment.HeaderCopies+2 || log.Close() != nil {
-		t.Fatalf("it finds %d entries", last)
-	}
-	if !slices.Equal(r.drain(), []string{first, second}) {
-		t.Fatal("the batches differ")
+}
+
+// A channel that crosses from one bubble to another is fatal, and a sync.Mutex held across a slow
+// disk stops the clock.
+func TestStoresWithSlowDisksRunInParallelBubbles(t *testing.T) {
+	text := noise(200 << 10)
+	for i := range 4 {
+		t.Run(strconv.Itoa(i), func(t *testing.T) {
+			t.Parallel()
+			synctest.Test(t, func(t *testing.T) {
+				r := fresh(t, Options{SegmentBytes: 300 << 10, Random: rand.NewChaCha8([32]byte{}), FS: hooked(func(_ faultfs.Point, _ string, step func() error) error {
+					time.Sleep(time.Millisecond)
+					return step()
+				})})
+				var first segment.ID
+				_, _ = rand.NewChaCha8([32]byte{}).Read(first[:])
+				if receipt, err := r.try(text, ""); err != nil || receipt.Segment != first.String() {
+					t.Fatalf("got %+v, %v", receipt, err)
+				}
+				for key := range 4 {
+					go func() { _, _ = r.try(text, strconv.Itoa(key)) }()
+				}
+				for shipped := 0; shipped < 5; time.Sleep(time.Millisecond) {
+					shipped += len(r.drain())
+				}
+				time.Sleep(time.Second)
+			})
+		})
 	}
 }
 

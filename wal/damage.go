@@ -8,14 +8,15 @@ import (
 	"path/filepath"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/ops/report"
+	"github.com/chproxy-wal/chproxy-wal/internal/vfs"
 	"github.com/chproxy-wal/chproxy-wal/segment"
 )
 
 // damagedFile holds the bytes of an entry that is not a segment.
 const damagedFile = "bytes"
 
-// keepDamage copies each damaged range to quarantine. The log itself is never changed.
-func (h *Head) keepDamage() error {
+// quarantineDamage copies each damaged range to quarantine. The log itself is never changed.
+func (h *Head) quarantineDamage() error {
 	if len(h.Damage) == 0 {
 		return nil
 	}
@@ -26,7 +27,7 @@ func (h *Head) keepDamage() error {
 	}
 	lost := max(0, seg.state.rows-intact.Rows)
 	for _, r := range h.Damage {
-		if err := h.queue.store.keepRange(h.queue.table, seg, h.log, r, report.Damaged, lost); err != nil {
+		if err := h.queue.store.quarantineRange(h.queue.table, seg, h.log, r, report.Damaged, lost); err != nil {
 			return fmt.Errorf("setting damaged bytes aside: %w", err)
 		}
 		lost = 0
@@ -43,7 +44,7 @@ func (h *Head) answerLost() {
 	defer q.mu.Unlock()
 	for number, w := range h.segment.waiters {
 		if totals, err := h.Piece(number, number+1).Totals(); err == nil && totals.Batches == 0 {
-			q.delist(w)
+			q.removeWaiter(w)
 			const corruptedData = 246
 			w.done <- outcome{rejection: &Rejection{
 				Code: corruptedData, Status: http.StatusInternalServerError, Quarantined: true, Cause: ErrDamaged,
@@ -53,12 +54,12 @@ func (h *Head) answerLost() {
 	}
 }
 
-func (s *Store) keepRange(table segment.Table, seg *stored, log *logReader, r segment.Range, kind string, rows int64) error {
+func (s *Store) quarantineRange(table segment.Table, seg *segmentDir, log *logReader, r segment.Range, kind string, rows int64) error {
 	id := fmt.Sprintf("%s-at%d", seg.id, r.Offset)
 	if s.quarantine.has(id) {
 		return nil
 	}
-	where := fmt.Sprintf("%d bytes at offset %d of %s", r.Length, r.Offset, filepath.Join(queuesDir, filepath.Base(seg.dir), logFile))
+	where := fmt.Sprintf("%d bytes at offset %d of %s", r.Length, r.Offset, filepath.Join(queuesDir, filepath.Base(seg.dir), vfs.LogFile))
 	reason, event := where+" are missing or fail their checksum; the rows in them were not delivered", s.log.Error()
 	if kind == report.Torn {
 		reason, event = where+" are an unfinished write from before a crash; unless the file was cut later, they were never acknowledged", s.log.Warn()
@@ -66,7 +67,7 @@ func (s *Store) keepRange(table segment.Table, seg *stored, log *logReader, r se
 	e := &entry{id: id, note: note{Table: table, Kind: kind, Rows: rows, Reason: reason, Segment: seg.id.String()}}
 	err := s.writeEntry(e, func(dir string) (int64, error) {
 		size := max(0, min(r.Length, log.size-r.Offset))
-		return size, writeSynced(filepath.Join(dir, damagedFile), io.NewSectionReader(log, r.Offset, size))
+		return size, writeSynced(s.disk, filepath.Join(dir, damagedFile), io.NewSectionReader(log, r.Offset, size))
 	})
 	event.Stringer("table", table).Str("entry", id).AnErr("not_kept", err).Msg(reason)
 	if err == nil {

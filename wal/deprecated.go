@@ -1,5 +1,10 @@
 package wal
 
+import (
+	"errors"
+	"os"
+)
+
 // Cargo is the former name of Head.
 //
 // Deprecated: Use Head.
@@ -24,3 +29,17 @@ func (h *Head) Return() error { return h.MarkUnsent() }
 //
 // Deprecated: Use ConfirmPart.
 func (h *Head) Spend(landed int) error { return h.ConfirmPart(landed) }
+
+// Spool is Scratch on the real disk, whatever Options.FS is.
+//
+// Deprecated: Use Scratch.
+func (s *Store) Spool() (*os.File, error) {
+	file, err := os.CreateTemp(s.path(scratchDir), "spool")
+	if err != nil {
+		return nil, err
+	}
+	if err := os.Remove(file.Name()); err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return file, nil
+}

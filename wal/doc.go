@@ -14,7 +14,28 @@
 // removes a sealed one. docs/format.md draws the directory.
 //
 // Everything is safe for concurrent use, except that a queue has at most one Head at a time,
-// which belongs to one goroutine.
+// which belongs to one goroutine. Every file is reached through Options.FS.
+//
+// # Locks
+//
+// A goroutine takes locks in the order of this list. Those of the first group may be held while
+// waiting for the disk; those of the second never are.
+//
+//	Queue.keyLocks       one key, then one stream: from the check for a repeat until the fsync
+//	quarantine.moving    replaying, dropping, or making an entry that a caller's key names
+//	retention.resending  one Resend at a time
+//	Store.pausing        paused.json
+//	Queue.writing        Queue.open, its log and its marker; the order of new segments
+//	reserve.mu           the RESERVE file
+//	keyWindow.saving     the files of keys, and each generation's size
+//	retention.mu         the retained pieces, their directories and their timer
+//
+//	Store.mu             Store.queues
+//	Queue.mu             the rest of Queue; each segment's state, dueBecause and waiters
+//	space.mu, keyWindow.mu, quarantine.mu, Store.randomMu
+//	                     their own fields; no other lock is taken under these
+//
+// A sealed segment's files need no lock: they belong to the holder of the Head.
 package wal
 
 import "errors"

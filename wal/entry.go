@@ -5,12 +5,11 @@ import (
 	"encoding/json"
 	"errors"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"time"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/failpoint"
 	"github.com/chproxy-wal/chproxy-wal/internal/ops/report"
+	"github.com/chproxy-wal/chproxy-wal/internal/vfs"
 	"github.com/chproxy-wal/chproxy-wal/segment"
 )
 
@@ -48,8 +47,8 @@ func (n note) text() []byte {
 
 // readNote returns nil if there is no note. One that is damaged reads as the note of damaged
 // bytes, so that its entry is still listed and counted.
-func readNote(dir string) (*note, error) {
-	text, err := os.ReadFile(filepath.Join(dir, noteFile))
+func readNote(disk vfs.FS, dir string) (*note, error) {
+	text, err := vfs.ReadFile(disk, filepath.Join(dir, noteFile))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
@@ -70,56 +69,56 @@ func (e *entry) report() report.Entry {
 	}
 }
 
-// build fills a scratch directory and moves it into place, so a crash leaves all of it or nothing.
-func (s *Store) build(target string, fill func(dir string) error) error {
-	dir, err := os.MkdirTemp(s.path(scratchDir), "entry")
-	if err != nil {
+// buildDir fills a scratch directory and moves it into place, so a crash leaves all of it or nothing.
+func (s *Store) buildDir(target string, fill func(dir string) error) error {
+	dir := s.scratchPath("entry")
+	if err := s.disk.Mkdir(dir); err != nil {
 		return err
 	}
-	defer func() { _ = os.RemoveAll(dir) }() // start-up clears what stays
-	if err := failpoint.Do(failpoint.WriteAside, target, func() error { return fill(dir) }); err != nil {
+	defer func() { _ = s.disk.RemoveAll(dir) }() // start-up clears what stays
+	if err := fill(dir); err != nil {
 		return err
 	}
-	if err := syncNewDir(dir); err != nil {
+	if err := s.disk.SyncDir(dir); err != nil {
 		return err
 	}
-	moved, err := moveDir(dir, target)
+	moved, err := moveDir(s.disk, dir, target)
 	if moved && err != nil {
 		// The caller keeps the rows where they were, so they must not be here as well.
-		return errors.Join(err, os.Rename(target, dir))
+		return errors.Join(err, s.disk.Rename(target, dir))
 	}
 	return err
 }
 
-// writeEntry puts an entry on disk, not yet listed. The content returns its size.
+// writeEntry puts an entry on disk, not yet listed. content fills its directory and returns its size.
 func (s *Store) writeEntry(e *entry, content func(dir string) (int64, error)) error {
 	fill := func(dir string) (err error) {
 		if e.Bytes, err = content(dir); err != nil {
 			return err
 		}
 		e.Time = time.Now()
-		return writeSynced(filepath.Join(dir, noteFile), bytes.NewReader(e.text()))
+		return writeSynced(s.disk, filepath.Join(dir, noteFile), bytes.NewReader(e.text()))
 	}
-	build := func() error { return s.build(s.path(quarantineDir, e.id), fill) }
+	build := func() error { return s.buildDir(s.path(quarantineDir, e.id), fill) }
 	if e.Kind == report.Invalid {
-		// These rows have no ack yet, so they can be refused.
+		// These rows have no ack yet, so they can be refused and need not use the reserve.
 		return build()
 	}
 	return s.withReserve(build)
 }
 
 // writeSegment makes dir a sealed segment of the records, and returns its size.
-func writeSegment(dir string, s state, records func(write func([]byte) error) error) (int64, error) {
-	w, err := newWriter(dir)
+func writeSegment(disk vfs.FS, dir string, s state, records func(write func([]byte) error) error) (int64, error) {
+	w, err := newLogWriter(disk, dir)
 	if err != nil {
 		return 0, err
 	}
 	// Closing syncs the file.
-	if err := errors.Join(records(w.write), w.close(w.size)); err != nil {
+	if err := errors.Join(records(w.write), w.log.Close(w.size)); err != nil {
 		return 0, err
 	}
 	s.size = w.size
-	return w.size, setMarker(dir, "", s.marker())
+	return w.size, setMarker(disk, dir, "", s.marker())
 }
 
 // pieceState is the state of a segment that holds a piece alone.

@@ -7,7 +7,6 @@ import (
 	"io"
 	"time"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/failpoint"
 	"github.com/chproxy-wal/chproxy-wal/segment"
 )
 
@@ -24,7 +23,7 @@ type Head struct {
 	Rename map[string]string
 
 	queue   *Queue
-	segment *stored
+	segment *segmentDir
 	log     *logReader
 }
 
@@ -37,11 +36,11 @@ func (q *Queue) Take() (*Head, error) {
 		return nil, nil
 	}
 	seg := q.segments[0]
-	open, reason := seg.state.SealedBy == "" && !seg.unread, cmp.Or(seg.urgent, sealedByInterval)
+	open, reason := seg.state.SealedBy == "" && !seg.unread, cmp.Or(seg.dueBecause, sealedByInterval)
 	q.mu.Unlock()
 	if open {
 		q.writing.Lock()
-		if q.open != nil && q.open.stored == seg {
+		if q.open != nil && q.open.segmentDir == seg {
 			q.sealOpen(reason)
 		}
 		q.writing.Unlock()
@@ -57,7 +56,7 @@ func (q *Queue) Take() (*Head, error) {
 	if seg.state.finished() {
 		return nil, h.finish()
 	}
-	note, err := readNote(seg.dir)
+	note, err := readNote(seg.disk, seg.dir)
 	if err != nil {
 		return nil, err
 	}
@@ -67,7 +66,7 @@ func (q *Queue) Take() (*Head, error) {
 	if h.log, h.Index, err = seg.scan(seg.state); err != nil {
 		return nil, err
 	}
-	if err := h.keepDamage(); err != nil {
+	if err := h.quarantineDamage(); err != nil {
 		h.Close()
 		return nil, err
 	}
@@ -96,8 +95,9 @@ func (h *Head) update(change func(*state)) {
 	change(&h.segment.state)
 }
 
-// persist makes the state in memory the state on disk. Memory may run ahead of the disk, since
-// a restart then only repeats a question; but nothing is sent before the disk has caught up.
+// persist makes the state in memory the state on disk. If it fails, the disk may still show a piece
+// as in flight that has left, and after a restart the shipper asks ClickHouse again whether it
+// landed. Nothing is sent until the disk has caught up.
 func (h *Head) persist() error {
 	seg := h.segment
 	if s := h.queue.store; seg.state.unsavedKeys && s.withReserve(s.saveKeys) == nil {
@@ -106,16 +106,16 @@ func (h *Head) persist() error {
 	if err := seg.mark(seg.state); err != nil {
 		return err
 	}
-	if err := syncPath(failpoint.SyncMarker, seg.dir); err != nil {
+	if err := seg.disk.SyncDir(seg.dir); err != nil {
 		return err
 	}
-	h.list()
+	h.listEntries()
 	return nil
 }
 
-// list shows the entries that the disk now agrees have left the segment. Sooner, an operator
-// could replay one that a restart would then also find in the queue.
-func (h *Head) list() {
+// listEntries shows the segment's new quarantine entries, once its marker on disk has moved past
+// them. If shown sooner, one could be replayed and after a restart also be found in the queue.
+func (h *Head) listEntries() {
 	for _, e := range h.segment.unlisted {
 		h.queue.store.list(e, true)
 	}
@@ -139,8 +139,8 @@ func (h *Head) MarkUnsent() error {
 	return h.persist()
 }
 
-// ConfirmPart records that the token in flight was spent on the batches before landed, and perhaps on a
-// part of the next. What is left gets new tokens.
+// ConfirmPart records that the server stored only the batches before the number landed, and perhaps
+// a part of the next. It would drop a resend under that token, so what is left gets new tokens.
 func (h *Head) ConfirmPart(landed int) error {
 	h.update(func(s *state) { s.Round++ })
 	return h.Confirm(landed, 0)
@@ -174,9 +174,9 @@ func (h *Head) Confirm(to int, written int64) error {
 	return h.advance(to, totals.Rows, retain && whole)
 }
 
-// Reject takes the batches before the number to out of the queue, since the server will not have
-// them. They go to quarantine, and it reports true, unless the only one who could miss them is a
-// caller who gets the rejection in place of an ack. A piece in flight is noted as perhaps landed.
+// Reject takes the batches before the number to out of the queue, since the server refuses
+// them. A single batch that nobody has had an ack for is discarded, and its caller gets the
+// rejection. Anything else goes to quarantine, where a piece in flight is noted as perhaps landed.
 func (h *Head) Reject(to int, rejection Rejection) (quarantined bool, err error) {
 	q, before := h.queue, h.segment.state
 	piece := h.Piece(before.From, to)
@@ -184,7 +184,7 @@ func (h *Head) Reject(to int, rejection Rejection) (quarantined bool, err error)
 	if err != nil {
 		return false, err
 	}
-	if w := h.claimUnacked(piece); w != nil {
+	if w := h.takeUnackedWaiter(piece); w != nil {
 		defer func() { w.done <- outcome{rejection: &rejection} }()
 		return false, h.advance(to, totals.Rows, false)
 	}
@@ -199,9 +199,9 @@ func (h *Head) Reject(to int, rejection Rejection) (quarantined bool, err error)
 	return true, errors.Join(h.setKeys(piece, keyQuarantined), h.advance(to, totals.Rows, false))
 }
 
-// claimUnacked returns the waiter of a piece of one batch that nobody has had an ack for, and
+// takeUnackedWaiter returns the waiter of a piece of one batch that nobody has had an ack for, and
 // frees its key in the same step, so that no repeat can get one afterwards.
-func (h *Head) claimUnacked(piece segment.Piece) *waiter {
+func (h *Head) takeUnackedWaiter(piece segment.Piece) *waiter {
 	q, seg := h.queue, h.segment
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -209,9 +209,9 @@ func (h *Head) claimUnacked(piece segment.Piece) *waiter {
 	if w == nil || w.repeated || piece.To != piece.From+1 || seg.state.Flight != nil {
 		return nil
 	}
-	q.delist(w)
+	q.removeWaiter(w)
 	if w.key != (segment.Key{}) {
-		q.store.keys.set(w.key, keyRefused)
+		q.store.keys.set(w.key, keyFree)
 		seg.state.unsavedKeys = true
 	}
 	return w
@@ -253,13 +253,13 @@ func (h *Head) retain(before state) bool {
 func (h *Head) finish() error {
 	s, seg := h.queue.store, h.segment
 	// The log is the keys' only copy until they are saved. If even the reserve has no room for
-	// them it must go first all the same, since that is what makes room.
+	// them, the log is removed first, since that makes room.
 	unsaved := seg.state.unsavedKeys && s.withReserve(s.saveKeys) != nil
 	// The marker only tells start-up that the missing log is no damage.
 	if err := seg.mark(seg.state); err != nil {
 		s.log.Debug().Err(err).Str("segment", seg.dir).Msg("could not mark a segment as delivered before removing it")
 	}
-	if err := removeSegment(seg.dir); err != nil {
+	if err := seg.remove(); err != nil {
 		return err
 	}
 	if unsaved {
@@ -273,8 +273,8 @@ func (h *Head) finish() error {
 
 func (h *Head) leaveQueue() {
 	q, seg := h.queue, h.segment
-	h.list()
-	q.store.space.free(&q.share, charge(seg.state.size))
+	h.listEntries()
+	q.store.space.free(&q.quota, quotaCost(seg.state.size))
 	q.store.dropReserveIfEmpty()
 	q.mu.Lock()
 	q.segments[0] = nil

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"path/filepath"
 
+	"github.com/chproxy-wal/chproxy-wal/internal/vfs"
 	"github.com/chproxy-wal/chproxy-wal/segment"
 )
 
@@ -32,28 +33,29 @@ type Found struct {
 // Inspect verifies and visits each segment of a stopped proxy's directory, oldest first within an
 // area. It changes nothing.
 func Inspect(dir string, visit func(Found) error) (err error) {
-	if err := checkFormat(dir); errors.Is(err, fs.ErrNotExist) {
+	disk := vfs.OS{}
+	if err := checkFormat(disk, dir); errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("%s is %w: it has no %s file", dir, ErrNoStore, formatFile)
 	} else if err != nil {
 		return err
 	}
-	lock, err := lockDir(dir)
+	lock, err := lockDir(disk, dir)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, lock.Close()) }()
 
 	for _, area := range []string{Pending, Retained} {
-		err := eachStored(filepath.Join(dir, area), func(seg *stored) error { return inspect(area, seg, visit) })
+		err := eachSegment(disk, filepath.Join(dir, area), func(seg *segmentDir) error { return inspect(area, seg, visit) })
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
 	}
-	err = eachEntry(filepath.Join(dir, Quarantined), func(e *entry) error {
+	err = eachEntry(disk, filepath.Join(dir, Quarantined), func(e *entry) error {
 		if !e.replayable() {
 			return nil
 		}
-		seg, err := e.stored(filepath.Join(dir, Quarantined, e.id))
+		seg, err := e.segmentDir(disk, filepath.Join(dir, Quarantined, e.id))
 		if err != nil {
 			return err
 		}
@@ -65,7 +67,7 @@ func Inspect(dir string, visit func(Found) error) (err error) {
 	return err
 }
 
-func inspect(area string, seg *stored, visit func(Found) error) error {
+func inspect(area string, seg *segmentDir, visit func(Found) error) error {
 	if seg.state.finished() {
 		return nil
 	}
@@ -74,7 +76,7 @@ func inspect(area string, seg *stored, visit func(Found) error) error {
 		return err
 	}
 	defer log.close()
-	found := Found{Area: area, Path: filepath.Join(seg.dir, logFile), Table: seg.labelledTable(), Piece: index.Piece(seg.state.From, index.End())}
+	found := Found{Area: area, Path: seg.logPath(), Table: seg.labelledTable(), Piece: index.Piece(seg.state.From, index.End())}
 	if index.Header != nil {
 		found.Table = index.Header.Table
 	}

@@ -5,19 +5,20 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"maps"
 	"os"
 	"path/filepath"
 	"strconv"
 	"sync"
 	"time"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/failpoint"
+	"github.com/chproxy-wal/chproxy-wal/internal/vfs"
 	"github.com/chproxy-wal/chproxy-wal/segment"
 )
 
-// What is known of an idempotency key's batch. An absent key reads as keyRefused.
+// What is known of an idempotency key's batch. An absent key reads as keyFree.
 const (
-	keyRefused = iota
+	keyFree = iota
 	keyStored
 	keyQuarantined
 )
@@ -30,17 +31,18 @@ const (
 	maxGenerations       = 64
 )
 
-// keyring remembers keys after their segments are gone: at least the last maxKeys, for at least maxAge.
+// keyWindow remembers keys after their segments are gone: at least the last maxKeys, for at least maxAge.
 //
 // A key becomes durable in its batch's record. Its copy here is saved later, when the segment is
 // sealed, so the ack pays for one fsync only.
-type keyring struct {
+type keyWindow struct {
+	disk    vfs.FS
 	dir     string
 	maxKeys int
 	maxAge  time.Duration
 
 	// saving is held across a save, and guards each generation's size.
-	saving sync.Mutex
+	saving ioMutex
 
 	mu sync.Mutex
 	// generations are oldest first. A key is in one at most.
@@ -49,6 +51,7 @@ type keyring struct {
 	dropped []string
 }
 
+// generation is the keys set during a tenth of the window, and their file.
 type generation struct {
 	// closes is when it stops taking keys, and in nanoseconds its file's name.
 	closes  time.Time
@@ -59,9 +62,9 @@ type generation struct {
 	size    int64
 }
 
-func loadKeyring(dir string, maxKeys int, maxAge time.Duration) (*keyring, error) {
-	k := &keyring{dir: dir, maxKeys: maxKeys, maxAge: maxAge}
-	files, err := os.ReadDir(dir)
+func loadKeyWindow(disk vfs.FS, dir string, maxKeys int, maxAge time.Duration) (*keyWindow, error) {
+	k := &keyWindow{disk: disk, dir: dir, saving: newIOMutex(), maxKeys: maxKeys, maxAge: maxAge}
+	files, err := disk.ReadDir(dir)
 	if err != nil {
 		return nil, err
 	}
@@ -70,7 +73,7 @@ func loadKeyring(dir string, maxKeys int, maxAge time.Duration) (*keyring, error
 		if err != nil {
 			continue
 		}
-		saved, err := os.ReadFile(filepath.Join(dir, file.Name()))
+		saved, err := vfs.ReadFile(disk, filepath.Join(dir, file.Name()))
 		if err != nil {
 			return nil, err
 		}
@@ -83,18 +86,18 @@ func loadKeyring(dir string, maxKeys int, maxAge time.Duration) (*keyring, error
 			}
 		}
 	}
-	k.forget(time.Now())
+	k.expire(time.Now())
 	return k, nil
 }
 
-func (k *keyring) path(g *generation) string {
+func (k *keyWindow) path(g *generation) string {
 	return filepath.Join(k.dir, fmt.Sprintf("%020d", g.closes.UnixNano()))
 }
 
-func (k *keyring) get(key segment.Key) (value int64, known bool) {
+func (k *keyWindow) get(key segment.Key) (value int64, known bool) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.forget(time.Now())
+	k.expire(time.Now())
 	for _, g := range k.generations {
 		if value, known = g.values[key]; known {
 			break
@@ -103,21 +106,22 @@ func (k *keyring) get(key segment.Key) (value int64, known bool) {
 	return value, known
 }
 
-func (k *keyring) set(key segment.Key, value int64) {
+func (k *keyWindow) set(key segment.Key, value int64) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	g := k.current(time.Now())
-	k.note(g, key, value)
-	// Streams set the same keys again and again, which fills generations that then hold few.
+	k.putUnsaved(g, key, value)
+	// Streams set the same keys again and again, which leaves many generations with few live keys.
+	// Copying the oldest one's keys forward lets it expire.
 	if len(k.generations) > maxGenerations {
 		for key, value := range k.generations[0].values {
-			k.note(g, key, value)
+			k.putUnsaved(g, key, value)
 		}
-		k.forget(time.Now())
+		k.expire(time.Now())
 	}
 }
 
-func (k *keyring) note(g *generation, key segment.Key, value int64) {
+func (k *keyWindow) putUnsaved(g *generation, key segment.Key, value int64) {
 	k.put(g, key, value)
 	if g.unsaved == nil {
 		g.unsaved = map[segment.Key]int64{}
@@ -128,14 +132,14 @@ func (k *keyring) note(g *generation, key segment.Key, value int64) {
 	g.unsaved[key] = value
 }
 
-func (k *keyring) put(newest *generation, key segment.Key, value int64) {
+func (k *keyWindow) put(newest *generation, key segment.Key, value int64) {
 	for _, g := range k.generations[:len(k.generations)-1] {
 		delete(g.values, key)
 	}
 	newest.values[key] = value
 }
 
-func (k *keyring) current(now time.Time) *generation {
+func (k *keyWindow) current(now time.Time) *generation {
 	closes := now.Add(k.maxAge / generationsPerWindow).Round(0)
 	if n := len(k.generations); n > 0 {
 		last := k.generations[n-1]
@@ -152,8 +156,8 @@ func (k *keyring) current(now time.Time) *generation {
 	return g
 }
 
-// forget drops the generations that have left the window, or whose keys have all been set again.
-func (k *keyring) forget(now time.Time) {
+// expire drops the generations that have left the window, or whose keys have all been set again.
+func (k *keyWindow) expire(now time.Time) {
 	newer := 0
 	for _, g := range k.generations {
 		newer += len(g.values)
@@ -173,7 +177,7 @@ func (k *keyring) forget(now time.Time) {
 }
 
 // save makes every key set so far durable.
-func (k *keyring) save() error {
+func (k *keyWindow) save() error {
 	k.saving.Lock()
 	defer k.saving.Unlock()
 	type work struct {
@@ -192,50 +196,41 @@ func (k *keyring) save() error {
 	k.dropped = nil
 	k.mu.Unlock()
 
-	var err error
-	for _, w := range todo {
-		if err == nil {
-			err = failpoint.Do(failpoint.SaveKeys, k.dir, func() error { return k.write(w.generation, w.keys) })
-		}
-		if err != nil {
-			k.putBack(w.generation, w.keys)
-		}
-	}
-	if err != nil {
+	// What an error or a panic leaves undone is put back for the next save.
+	defer func() {
 		k.mu.Lock()
 		defer k.mu.Unlock()
+		for _, w := range todo {
+			maps.Copy(w.keys, w.unsaved)
+			w.unsaved = w.keys
+		}
 		k.dropped = append(k.dropped, dropped...)
-		return err
+	}()
+	for ; len(todo) > 0; todo = todo[1:] {
+		if err := k.write(todo[0].generation, todo[0].keys); err != nil {
+			return err
+		}
 	}
-	for _, path := range dropped {
-		_ = os.Remove(path) // one that stays is dropped again at the next start
+	for ; len(dropped) > 0; dropped = dropped[1:] {
+		_ = k.disk.Remove(dropped[0]) // one that stays is dropped again at the next start
 	}
 	return nil
 }
 
-func (k *keyring) putBack(g *generation, keys map[segment.Key]int64) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	for key, value := range g.unsaved {
-		keys[key] = value
-	}
-	g.unsaved = keys
-}
-
 // write starts where the last good save ended, so it also writes anew whatever a failed one left.
-func (k *keyring) write(g *generation, keys map[segment.Key]int64) error {
+func (k *keyWindow) write(g *generation, keys map[segment.Key]int64) error {
 	saved := make([]byte, 0, len(keys)*savedKeyBytes)
 	for key, value := range keys {
 		saved = binary.LittleEndian.AppendUint64(append(saved, key[:]...), uint64(value))
 		saved = binary.LittleEndian.AppendUint32(saved, crc32.ChecksumIEEE(saved[len(saved)-24:]))
 	}
-	file, err := os.OpenFile(k.path(g), os.O_WRONLY|os.O_CREATE, filePerm)
+	file, err := k.disk.OpenFile(k.path(g), os.O_WRONLY|os.O_CREATE)
 	if err != nil {
 		return err
 	}
 	_, err = file.WriteAt(saved, g.size)
 	if err = errors.Join(err, file.Sync(), file.Close()); err == nil && g.size == 0 {
-		err = syncNewDir(k.dir)
+		err = k.disk.SyncDir(k.dir)
 	}
 	if err == nil {
 		g.size += int64(len(saved))

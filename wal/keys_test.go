@@ -10,9 +10,11 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"testing/synctest"
 	"time"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/failpoint"
+	"github.com/chproxy-wal/chproxy-wal/internal/testing/faultfs"
+	"github.com/chproxy-wal/chproxy-wal/internal/vfs"
 	"github.com/chproxy-wal/chproxy-wal/segment"
 )
 
@@ -50,7 +52,7 @@ func TestAKeyIsStoredOnceAtEveryStageOfItsSegment(t *testing.T) {
 func TestKeysOutliveASealThatCouldNotSaveThem(t *testing.T) {
 	r := fresh(t, Options{})
 	r.duplicate("rows", "key")
-	mend := failing(t, syscall.ENOSPC, false, failpoint.SaveKeys)
+	mend := r.failing(syscall.ENOSPC, false, faultfs.SaveKeys)
 	r.q.seal(sealedByFlush)
 	after := r.crash()
 	if !after.duplicate("again", "key") {
@@ -63,8 +65,7 @@ func TestKeysOutliveASealThatCouldNotSaveThem(t *testing.T) {
 }
 
 func TestTheWindowHoldsItsNumberOfKeysAndNotManyMore(t *testing.T) {
-	withoutFsync(t)
-	r := fresh(t, Options{MaxKeys: 80})
+	r := fresh(t, Options{MaxKeys: 80, FS: withoutFsync()})
 	for i := range 400 {
 		if r.duplicate("rows", strconv.Itoa(i)); i%50 == 49 {
 			r.drain()
@@ -84,7 +85,7 @@ func TestTheWindowHoldsItsNumberOfKeysAndNotManyMore(t *testing.T) {
 }
 
 func TestTheWindowHoldsItsAge(t *testing.T) {
-	inVirtualTime(t, func(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
 		r := fresh(t, Options{MaxKeyAge: 8 * time.Hour})
 		r.duplicate("rows", "key")
 		r.drain()
@@ -122,7 +123,7 @@ func TestAStreamOnlyMovesOnFromWhereItIs(t *testing.T) {
 func BenchmarkKeys(b *testing.B) {
 	for b.Loop() {
 		before := heapBytes()
-		k, err := loadKeyring(b.TempDir(), 1_000_000, time.Hour)
+		k, err := loadKeyWindow(vfs.OS{}, b.TempDir(), 1_000_000, time.Hour)
 		must(b, err)
 		for i := range 1_100_000 {
 			k.set(segment.NewKey(strconv.Itoa(i)), keyStored)
@@ -141,8 +142,7 @@ func heapBytes() int64 {
 }
 
 func TestBusyStreamsDoNotPushOutAFinishedOne(t *testing.T) {
-	withoutFsync(t)
-	k, err := loadKeyring(t.TempDir(), 1000, time.Hour)
+	k, err := loadKeyWindow(withoutFsync(), t.TempDir(), 1000, time.Hour)
 	must(t, err)
 	for round := range 3 * maxGenerations {
 		k.set(segment.NewKey("file", strconv.Itoa(round)), 1)
@@ -151,7 +151,7 @@ func TestBusyStreamsDoNotPushOutAFinishedOne(t *testing.T) {
 		}
 		must(t, k.save())
 	}
-	k, err = loadKeyring(k.dir, 1000, time.Hour)
+	k, err = loadKeyWindow(vfs.OS{}, k.dir, 1000, time.Hour)
 	must(t, err)
 	if _, known := k.get(segment.NewKey("file", "0")); !known || len(k.generations) > maxGenerations+1 {
 		t.Fatalf("known: %v, in %d generations", known, len(k.generations))

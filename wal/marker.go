@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/failpoint"
+	"github.com/chproxy-wal/chproxy-wal/internal/vfs"
 )
 
 // A segment's state is the name of an empty file. Renaming it is atomic and needs no free space,
@@ -53,17 +53,18 @@ type Progress struct {
 	SealedBy string
 	// From and End bound the numbers of the batches that are left.
 	From, End int
-	// Round counts the tokens that the server has spent on less than their whole piece.
+	// Round counts the calls of Head.ConfirmPart. It goes into the tokens, to make them new.
 	Round int
 	// Flight is nil when nothing from From on can have landed.
 	Flight *Flight
 }
 
+// state is what a marker says.
 type state struct {
 	Progress
 	// size is the segment's extent: bytes of the log beyond it were never acknowledged.
 	size int64
-	// rows counts the batches that are left.
+	// rows counts the rows of the batches that are left.
 	rows int64
 	// unsavedKeys makes start-up read the segment for its idempotency keys.
 	unsavedKeys bool
@@ -112,10 +113,14 @@ func parseMarker(name string) (s state, ok bool) {
 }
 
 // setMarker changes a directory's marker, not yet durably. An empty old name creates it.
-func setMarker(dir, old, name string) error {
+func setMarker(disk vfs.FS, dir, old, name string) error {
 	path := filepath.Join(dir, name)
-	if old == "" {
-		return os.WriteFile(path, nil, filePerm)
+	if old != "" {
+		return disk.Rename(filepath.Join(dir, old), path)
 	}
-	return failpoint.Do(failpoint.RenameMarker, path, func() error { return os.Rename(filepath.Join(dir, old), path) })
+	file, err := disk.OpenFile(path, os.O_WRONLY|os.O_CREATE)
+	if err != nil {
+		return err
+	}
+	return file.Close()
 }

@@ -6,22 +6,22 @@ import (
 	"encoding/hex"
 	"errors"
 	"io"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
 	"sync"
 	"time"
 
-	"github.com/google/renameio/v2"
-
 	"github.com/chproxy-wal/chproxy-wal/internal/ops/report"
+	"github.com/chproxy-wal/chproxy-wal/internal/vfs"
 	"github.com/chproxy-wal/chproxy-wal/segment"
 )
 
 // quarantine lists the entries.
 type quarantine struct {
 	// moving is held while an entry is replayed or dropped, and while one with a caller's key is made.
-	moving sync.Mutex
+	moving ioMutex
 
 	mu      sync.Mutex
 	entries map[string]*entry
@@ -36,11 +36,12 @@ func (q *quarantine) get(id string) *entry {
 func (q *quarantine) has(id string) bool { return q.get(id) != nil }
 
 // list shows an entry and counts it toward the quota, even past it: it is already on disk.
+// fresh is false for one that start-up found.
 func (s *Store) list(e *entry, fresh bool) {
-	q := s.hold(e.Table)
-	defer q.leave()
-	s.space.settle(&q.share, charge(e.Bytes))
-	q.count(e, 1)
+	q := s.pinQueue(e.Table)
+	defer q.unpin()
+	s.space.add(&q.quota, quotaCost(e.Bytes))
+	q.countEntry(e, 1)
 	if fresh && e.Kind != report.Torn {
 		q.mu.Lock()
 		q.totals.SetAsideRows += e.Rows
@@ -56,11 +57,11 @@ func (s *Store) unlist(q *Queue, e *entry) {
 	s.quarantine.mu.Lock()
 	delete(s.quarantine.entries, e.id)
 	s.quarantine.mu.Unlock()
-	q.count(e, -1)
-	s.space.free(&q.share, charge(e.Bytes))
+	q.countEntry(e, -1)
+	s.space.free(&q.quota, quotaCost(e.Bytes))
 }
 
-func (q *Queue) count(e *entry, sign int64) {
+func (q *Queue) countEntry(e *entry, sign int64) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.totals.QuarantinedRows += sign * e.Rows
@@ -81,18 +82,22 @@ func (s *Store) quarantinePiece(piece segment.Piece, from state, rejection Rejec
 		Table: piece.Header.Table, Kind: report.Rejected, Rows: held.rows, Code: rejection.Code, Reason: rejection.Message,
 		Segment: piece.ID.String(), From: piece.From, To: piece.To, MayHaveLanded: from.Flight != nil,
 	}}
-	return e, s.writeEntry(e, func(dir string) (int64, error) { return writeSegment(dir, held, piece.Copy) })
+	return e, s.writeEntry(e, func(dir string) (int64, error) { return writeSegment(s.disk, dir, held, piece.Copy) })
 }
 
 // SetAside stores a verbatim batch of rows that failed our own check straight in quarantine, and
 // returns the entry's id. Batches with one Key make one entry, so the Key must cover their data.
 func (q *Queue) SetAside(ctx context.Context, b *segment.Batch, reason string) (string, error) {
-	q, err := q.enter()
+	q, err := q.pin()
 	if err != nil {
 		return "", err
 	}
-	defer q.leave()
-	s, id := q.store, segment.NewID()
+	defer q.unpin()
+	s := q.store
+	id, err := s.newID()
+	if err != nil {
+		return "", err
+	}
 	e := &entry{id: id.String(), note: note{Table: q.table, Kind: report.Invalid, Rows: int64(b.Rows), Reason: reason, Segment: id.String(), To: 1}}
 	if b.Key != (segment.Key{}) {
 		key := q.scoped(b.Key)
@@ -105,13 +110,13 @@ func (q *Queue) SetAside(ctx context.Context, b *segment.Batch, reason string) (
 	}
 	b.Finish()
 	reserved := int64(b.Held() + batchOverhead)
-	if err := q.reserve(ctx, reserved); err != nil {
+	if err := q.takeQuota(ctx, reserved); err != nil {
 		return "", err
 	}
-	defer s.space.settle(&q.share, -reserved)
+	defer s.space.add(&q.quota, -reserved)
 	held := state{Progress: Progress{SealedBy: sealedByReplay, End: 1}, rows: e.Rows}
 	err = s.writeEntry(e, func(dir string) (int64, error) {
-		return writeSegment(dir, held, func(write func([]byte) error) error {
+		return writeSegment(s.disk, dir, held, func(write func([]byte) error) error {
 			var encoder segment.Encoder
 			var err error
 			for range segment.HeaderCopies {
@@ -146,13 +151,13 @@ func (s *Store) Read(id string, batches func(segment.Piece) error, damaged func(
 		return report.Entry{}, ErrNoEntry
 	}
 	if !e.replayable() {
-		file, err := os.Open(s.path(quarantineDir, id, damagedFile))
+		file, err := s.disk.OpenFile(s.path(quarantineDir, id, damagedFile), os.O_RDONLY)
 		if err != nil {
 			return e.report(), err
 		}
-		return e.report(), errors.Join(damaged(file), file.Close())
+		return e.report(), errors.Join(damaged(io.NewSectionReader(file, 0, math.MaxInt64)), file.Close())
 	}
-	seg, err := e.stored(s.path(quarantineDir, id))
+	seg, err := e.segmentDir(s.disk, s.path(quarantineDir, id))
 	if err != nil {
 		return e.report(), err
 	}
@@ -164,12 +169,12 @@ func (s *Store) Read(id string, batches func(segment.Piece) error, damaged func(
 	return e.report(), batches(index.Piece(seg.state.From, seg.state.End))
 }
 
-func (n note) stored(dir string) (*stored, error) {
+func (n note) segmentDir(disk vfs.FS, dir string) (*segmentDir, error) {
 	id, err := segment.ParseID(n.Segment)
 	if err != nil {
 		return nil, err
 	}
-	seg := &stored{dir: dir, id: id}
+	seg := &segmentDir{disk: disk, dir: dir, id: id}
 	if err := seg.readMarker(); err != nil {
 		return nil, err
 	}
@@ -191,34 +196,34 @@ func (s *Store) Replay(id string, rename map[string]string) (report.Moved, error
 	if !e.replayable() {
 		return report.Moved{}, ErrNotReplayable
 	}
-	seg, err := e.stored(s.path(quarantineDir, id))
+	seg, err := e.segmentDir(s.disk, s.path(quarantineDir, id))
 	if err != nil {
 		return report.Moved{}, err
 	}
-	if onDisk, err := readNote(seg.dir); err != nil || len(rename) > 0 || onDisk == nil || len(onDisk.Rename) > 0 {
+	if onDisk, err := readNote(s.disk, seg.dir); err != nil || len(rename) > 0 || onDisk == nil || len(onDisk.Rename) > 0 {
 		renamed := e.note
 		renamed.Rename = rename
-		if err := renameio.WriteFile(filepath.Join(seg.dir, noteFile), renamed.text(), filePerm); err != nil {
+		if err := vfs.WriteFile(s.disk, filepath.Join(seg.dir, noteFile), renamed.text()); err != nil {
 			return report.Moved{}, err
 		}
 	}
-	q := s.hold(e.Table)
-	defer q.leave()
+	q := s.pinQueue(e.Table)
+	defer q.unpin()
 	// It is unlisted before the shipper can see it, which may send it straight back.
-	if err := q.adopt(seg, func() { s.unlist(q, e) }); err != nil {
+	if err := q.moveToEnd(seg, func() { s.unlist(q, e) }); err != nil {
 		return report.Moved{}, err
 	}
 	return report.Moved{Entries: 1, Rows: e.Rows}, nil
 }
 
-// adopt moves a sealed segment to the end of the queue, and calls moved once it has left its old place.
-func (q *Queue) adopt(from *stored, moved func()) error {
+// moveToEnd moves a sealed segment to the end of the queue, and calls moved once it has left its old place.
+func (q *Queue) moveToEnd(from *segmentDir, moved func()) error {
 	q.writing.Lock()
 	defer q.writing.Unlock()
 	q.sealOpen(sealedByReplay)
-	seg := q.newStored(from.id)
+	seg := q.newSegmentDir(from.id)
 	seg.marker, seg.state, seg.created = from.marker, from.state, time.Now()
-	done, err := moveDir(from.dir, seg.dir)
+	done, err := moveDir(seg.disk, from.dir, seg.dir)
 	if done {
 		moved()
 		q.push(seg)
@@ -226,8 +231,8 @@ func (q *Queue) adopt(from *stored, moved func()) error {
 	return err
 }
 
-func (q *Queue) push(seg *stored) {
-	q.store.space.settle(&q.share, charge(seg.state.size))
+func (q *Queue) push(seg *segmentDir) {
+	q.store.space.add(&q.quota, quotaCost(seg.state.size))
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.segments = append(q.segments, seg)
@@ -244,12 +249,12 @@ func (s *Store) Drop(id string) (report.Moved, error) {
 	}
 	// Out of quarantine first, so that a crash cannot leave half an entry there.
 	scratch := s.path(scratchDir, id)
-	moved, err := moveDir(s.path(quarantineDir, id), scratch)
+	moved, err := moveDir(s.disk, s.path(quarantineDir, id), scratch)
 	if !moved {
 		return report.Moved{}, err
 	}
-	q := s.hold(e.Table)
-	defer q.leave()
+	q := s.pinQueue(e.Table)
+	defer q.unpin()
 	s.unlist(q, e)
-	return report.Moved{Entries: 1, Rows: e.Rows}, errors.Join(err, os.RemoveAll(scratch))
+	return report.Moved{Entries: 1, Rows: e.Rows}, errors.Join(err, s.disk.RemoveAll(scratch))
 }

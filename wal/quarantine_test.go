@@ -8,11 +8,11 @@ import (
 	"testing"
 	"testing/synctest"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/failpoint"
+	"github.com/chproxy-wal/chproxy-wal/internal/testing/faultfs"
 	"github.com/chproxy-wal/chproxy-wal/segment"
 )
 
-var refusal = Rejection{Code: 469, Status: 500, Message: "constraint"}
+var refusal = Rejection{Code: 469, Message: "constraint"}
 
 func (r *rig) reject(head *Head, to int) bool {
 	r.Helper()
@@ -28,7 +28,7 @@ func TestQuarantineIsKeptCountedAndReplayedOnce(t *testing.T) {
 	r = r.crash()
 	r.expect("good")
 	entries := r.Quarantine()
-	if len(entries) != 1 || entries[0].Reason != "constraint" || r.Disk().UsedBytes != charge(entries[0].Bytes) || r.q.Report().QuarantinedRows != 1 {
+	if len(entries) != 1 || entries[0].Reason != "constraint" || r.Disk().UsedBytes != quotaCost(entries[0].Bytes) || r.q.Report().QuarantinedRows != 1 {
 		t.Fatalf("got %+v, disk %+v", entries, r.Disk())
 	}
 	_, err := r.Read(entries[0].ID, func(piece segment.Piece) error {
@@ -67,7 +67,7 @@ func TestACrashAtAnyStepOfAQuarantineLeavesTheBatchInOnePlace(t *testing.T) {
 	r.add("bad", "good")
 	head := r.take()
 	var snapshots []string
-	remove := failpoint.Set(func(_ failpoint.Point, _ string, step func() error) error {
+	remove := r.faults.Set(func(_ faultfs.Point, _ string, step func() error) error {
 		defer func() { snapshots = append(snapshots, r.snapshot()) }()
 		return step()
 	})
@@ -95,7 +95,7 @@ func TestAnEntryIsNotShownWhileItsSegmentOnDiskStillHasIt(t *testing.T) {
 	r := fresh(t, Options{})
 	r.add("bad", "good")
 	head := r.take()
-	mend := failing(t, os.ErrInvalid, false, failpoint.RenameMarker)
+	mend := r.failing(os.ErrInvalid, false, faultfs.RenameMarker)
 	if _, err := head.Reject(1, refusal); err == nil || len(r.Quarantine()) != 0 {
 		t.Fatalf("got %v, %v", err, r.Quarantine())
 	}
@@ -132,7 +132,7 @@ func TestARejectionIsQuarantinedExactlyIfSomeoneHasAnAck(t *testing.T) {
 	}
 	for name, c := range cases {
 		t.Run(name, func(t *testing.T) {
-			inVirtualTime(t, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
 				r := fresh(t, Options{})
 				ctx, leave := context.WithCancel(context.Background())
 				defer leave()
@@ -153,7 +153,7 @@ func TestARejectionIsQuarantinedExactlyIfSomeoneHasAnAck(t *testing.T) {
 }
 
 func TestWaitingForDeliveryOutlastsAStallAndCoversRepeats(t *testing.T) {
-	inVirtualTime(t, func(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
 		r := fresh(t, Options{})
 		first, repeat := r.submit(t.Context(), "key", Delivered), r.submit(t.Context(), "key", Delivered)
 		r.q.SetStalled(true)

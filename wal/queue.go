@@ -8,9 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/google/renameio/v2"
-
 	"github.com/chproxy-wal/chproxy-wal/internal/ops/report"
+	"github.com/chproxy-wal/chproxy-wal/internal/vfs"
 	"github.com/chproxy-wal/chproxy-wal/segment"
 )
 
@@ -18,30 +17,33 @@ import (
 type Queue struct {
 	store *Store
 	table segment.Table
+	// scope is the hash of the table, which is mixed into its keys.
 	scope segment.Key
-	share share
+	quota tableQuota
 	wake  chan struct{}
 
-	// writing is held to append to, seal or follow the open segment. It comes before mu.
-	writing sync.Mutex
+	// writing is held to append to, seal or add a segment after the open one.
+	writing ioMutex
 	open    *openSegment
 
 	mu sync.Mutex
 	// segments end with the open one, if there is one.
-	segments []*stored
-	// waiting are the tickets of the next group; spare is the last group's slice, for reuse.
-	waiting, spare []*ticket
-	leading        bool
-	// claims are the keys whose batches are being written.
-	claims map[segment.Key]chan struct{}
+	segments []*segmentDir
+	// waiting are the batches of the next group; spare is the last group's slice, for reuse.
+	waiting, spare []*pendingBatch
+	// leading is set while a caller is writing a group, or has been told to.
+	leading bool
+	// keyLocks are the keys whose batches are being written.
+	keyLocks map[segment.Key]chan struct{}
 	// awaited are the keyed batches whose callers have no ack yet.
 	awaited map[segment.Key]*waiter
 	// halted is closed while shipping is stalled or paused.
 	halted          chan struct{}
 	stalled, paused bool
 	// unread counts the segments whose keys start-up could not read.
-	unread  atomic.Int32
-	users   int
+	unread atomic.Int32
+	// pins counts the callers that keep the queue from retiring.
+	pins    int
 	retired bool
 	// totals holds the counts since the start, and those of quarantine.
 	totals report.Table
@@ -50,11 +52,11 @@ type Queue struct {
 func newQueue(s *Store, table segment.Table) *Queue {
 	q := &Queue{
 		store: s, table: table, scope: segment.NewKey(table.Database, table.Name),
-		wake: make(chan struct{}, 1), halted: make(chan struct{}),
-		claims: map[segment.Key]chan struct{}{}, awaited: map[segment.Key]*waiter{},
+		writing: newIOMutex(), wake: make(chan struct{}, 1), halted: make(chan struct{}),
+		keyLocks: map[segment.Key]chan struct{}{}, awaited: map[segment.Key]*waiter{},
 	}
 	if s.options.MaxTableBytes != nil {
-		q.share.max = s.options.MaxTableBytes(table)
+		q.quota.max = s.options.MaxTableBytes(table)
 	}
 	return q
 }
@@ -68,12 +70,12 @@ func (q *Queue) scoped(key segment.Key) segment.Key {
 	return key
 }
 
-// enter returns the table's queue, kept from retiring until leave.
-func (q *Queue) enter() (*Queue, error) {
+// pin returns the table's queue, which is a new one if q has retired. It does not retire until unpin.
+func (q *Queue) pin() (*Queue, error) {
 	for {
 		q.mu.Lock()
 		if !q.retired {
-			q.users++
+			q.pins++
 			q.mu.Unlock()
 			return q, nil
 		}
@@ -85,27 +87,27 @@ func (q *Queue) enter() (*Queue, error) {
 	}
 }
 
-func (q *Queue) leave() {
+func (q *Queue) unpin() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.users--
+	q.pins--
 }
 
-// hold is Store.queue and enter in one step, for rows that are already stored.
-func (s *Store) hold(table segment.Table) *Queue {
+// pinQueue is Store.queue and pin in one step, for rows that are already stored.
+func (s *Store) pinQueue(table segment.Table) *Queue {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	q := s.queueLocked(table)
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.users++
+	q.pins++
 	return q
 }
 
 func (q *Queue) retire() bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.retired = q.users == 0 && len(q.segments) == 0 && !q.paused && q.store.space.usedBy(&q.share) == 0
+	q.retired = q.pins == 0 && len(q.segments) == 0 && !q.paused && q.store.space.usedBy(&q.quota) == 0
 	if q.retired {
 		signal(q.wake)
 	}
@@ -130,38 +132,33 @@ func (q *Queue) Due(interval time.Duration) (time.Duration, bool) {
 	if len(q.segments) == 0 || q.paused {
 		return 0, false
 	}
-	if head := q.segments[0]; head.state.SealedBy == "" && head.urgent == "" && !head.unread {
+	if head := q.segments[0]; head.state.SealedBy == "" && head.dueBecause == "" && !head.unread {
 		return max(0, interval-time.Since(head.created)), true
 	}
 	return 0, true
 }
 
-// hurry makes everything in the queue due, and returns a channel that closes when it has all left.
-func (q *Queue) hurry(reason string) <-chan struct{} {
+// makeDue makes everything in the queue due, and returns a channel that closes when it has all
+// left, or nil if the queue is empty.
+func (q *Queue) makeDue(reason string) <-chan struct{} {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if len(q.segments) == 0 {
-		return closed
+		return nil
 	}
 	last := q.segments[len(q.segments)-1]
-	if last.urgent == "" {
-		last.urgent = reason
+	if last.dueBecause == "" {
+		last.dueBecause = reason
 		signal(q.wake)
 	}
 	return last.gone
 }
 
-var closed = func() chan struct{} {
-	c := make(chan struct{})
-	close(c)
-	return c
-}()
-
 // Flush makes every queue due, and waits until all that was in them has left.
 func (s *Store) Flush(ctx context.Context) error {
 	var pending []<-chan struct{}
 	for _, q := range s.Queues() {
-		if gone := q.hurry(sealedByFlush); gone != closed {
+		if gone := q.makeDue(sealedByFlush); gone != nil {
 			pending = append(pending, gone)
 		}
 	}
@@ -175,7 +172,7 @@ func (s *Store) Flush(ctx context.Context) error {
 	return nil
 }
 
-// SetStalled says whether shipping is waiting out an error. Callers who wait only for a verdict
+// SetStalled says whether shipping is waiting out an error. Callers who wait in mode Answered
 // then get their ack.
 func (q *Queue) SetStalled(stalled bool) {
 	q.mu.Lock()
@@ -206,27 +203,24 @@ func (q *Queue) whenHalted() <-chan struct{} {
 func (s *Store) SetPaused(table segment.Table, paused bool) error {
 	q, err := s.Queue(table)
 	if err == nil {
-		q, err = q.enter()
+		q, err = q.pin()
 	}
 	if err != nil {
 		return err
 	}
-	defer q.leave()
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	defer q.unpin()
+	s.pausing.Lock()
+	defer s.pausing.Unlock()
 	// In memory first: resuming must work on a full disk, since it is what frees space.
 	q.setPaused(paused)
 	tables := []segment.Table{}
-	for _, other := range s.queues {
+	for _, other := range s.Queues() {
 		if other.Report().Paused {
 			tables = append(tables, other.table)
 		}
 	}
 	text, _ := json.Marshal(tables) // plain data always marshals
-	if err := renameio.WriteFile(s.path(pausedFile), text, filePerm); err != nil {
-		return err
-	}
-	return syncNewDir(s.dir)
+	return vfs.WriteFile(s.disk, s.path(pausedFile), text)
 }
 
 func (q *Queue) setPaused(paused bool) {

@@ -6,53 +6,52 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"time"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/failpoint"
 	"github.com/chproxy-wal/chproxy-wal/internal/ops/report"
+	"github.com/chproxy-wal/chproxy-wal/internal/vfs"
 	"github.com/chproxy-wal/chproxy-wal/segment"
 )
 
 // recover rebuilds the store from its directory. It reads whole only the segments that were open;
 // of the others it reads the marker and the header.
 func (s *Store) recover() (err error) {
-	if s.keys, err = loadKeyring(s.path(keysDir), s.options.MaxKeys, s.options.MaxKeyAge); err != nil {
+	if s.keys, err = loadKeyWindow(s.disk, s.path(keysDir), s.options.MaxKeys, s.options.MaxKeyAge); err != nil {
 		return err
 	}
-	if s.streams, err = loadKeyring(s.path(streamsDir), maxStreams, maxStreamAge); err != nil {
+	if s.streams, err = loadKeyWindow(s.disk, s.path(streamsDir), maxStreams, maxStreamAge); err != nil {
 		return err
 	}
 	taken, err := s.recoverQuarantine()
 	if err != nil {
 		return err
 	}
-	if err := s.eachStored(queuesDir, func(seg *stored) error { return s.recoverSegment(seg, taken) }); err != nil {
+	if err := s.eachSegment(queuesDir, func(seg *segmentDir) error { return s.recoverSegment(seg, taken) }); err != nil {
 		return err
 	}
-	if err := s.eachStored(retainedDir, s.recoverRetained); err != nil {
+	if err := s.eachSegment(retainedDir, s.recoverRetained); err != nil {
 		return err
 	}
 	s.dropReserveIfEmpty()
 	return s.recoverPaused()
 }
 
-func (s *Store) eachStored(area string, visit func(*stored) error) error {
-	return eachStored(s.path(area), func(seg *stored) error {
+func (s *Store) eachSegment(area string, visit func(*segmentDir) error) error {
+	return eachSegment(s.disk, s.path(area), func(seg *segmentDir) error {
 		s.sequence.Store(max(s.sequence.Load(), seg.sequence))
 		return visit(seg)
 	})
 }
 
-// eachStored visits the segments in a directory, oldest first.
-func eachStored(dir string, visit func(*stored) error) error {
-	names, err := os.ReadDir(dir)
+// eachSegment visits the segments in a directory, oldest first.
+func eachSegment(disk vfs.FS, dir string, visit func(*segmentDir) error) error {
+	names, err := disk.ReadDir(dir)
 	if err != nil {
 		return err
 	}
 	for _, name := range names {
-		seg, err := readStored(filepath.Join(dir, name.Name()))
+		seg, err := readSegmentDir(disk, filepath.Join(dir, name.Name()))
 		if err == nil && seg != nil {
 			err = visit(seg)
 		}
@@ -71,7 +70,7 @@ type origin struct {
 
 func (s *Store) recoverQuarantine() (map[origin]*entry, error) {
 	taken := map[origin]*entry{}
-	err := eachEntry(s.path(quarantineDir), func(e *entry) error {
+	err := eachEntry(s.disk, s.path(quarantineDir), func(e *entry) error {
 		s.list(e, false)
 		if e.Kind == report.Rejected {
 			taken[origin{e.Segment, e.From}] = e
@@ -81,8 +80,8 @@ func (s *Store) recoverQuarantine() (map[origin]*entry, error) {
 	return taken, err
 }
 
-func eachEntry(dir string, visit func(*entry) error) error {
-	names, err := os.ReadDir(dir)
+func eachEntry(disk vfs.FS, dir string, visit func(*entry) error) error {
+	names, err := disk.ReadDir(dir)
 	if err != nil {
 		return err
 	}
@@ -90,7 +89,7 @@ func eachEntry(dir string, visit func(*entry) error) error {
 		if !name.IsDir() {
 			continue
 		}
-		n, err := readNote(filepath.Join(dir, name.Name()))
+		n, err := readNote(disk, filepath.Join(dir, name.Name()))
 		if err == nil && n != nil {
 			err = visit(&entry{id: name.Name(), note: *n})
 		}
@@ -101,7 +100,7 @@ func eachEntry(dir string, visit func(*entry) error) error {
 	return nil
 }
 
-func (s *Store) recoverSegment(seg *stored, taken map[origin]*entry) error {
+func (s *Store) recoverSegment(seg *segmentDir, taken map[origin]*entry) error {
 	table := seg.labelledTable()
 	seg.created = time.Now()
 	header, err := seg.header()
@@ -130,20 +129,20 @@ func (s *Store) recoverSegment(seg *stored, taken map[origin]*entry) error {
 		seg.state.From, seg.state.rows, seg.state.Flight = e.To, max(0, seg.state.rows-e.Rows), nil
 	}
 	if seg.state.From != before {
-		if err := errors.Join(seg.mark(seg.state), syncPath(failpoint.SyncMarker, seg.dir)); err != nil {
+		if err := errors.Join(seg.mark(seg.state), s.disk.SyncDir(seg.dir)); err != nil {
 			return err
 		}
 	}
 	if seg.state.finished() && !seg.state.unsavedKeys {
-		return removeSegment(seg.dir)
+		return seg.remove()
 	}
 	q.push(seg)
 	return nil
 }
 
 // retryUnread does for a segment what start-up could not.
-func (q *Queue) retryUnread(seg *stored) error {
-	read := &stored{dir: seg.dir, id: seg.id, marker: seg.marker, state: seg.state}
+func (q *Queue) retryUnread(seg *segmentDir) error {
+	read := &segmentDir{disk: seg.disk, dir: seg.dir, id: seg.id, marker: seg.marker, state: seg.state}
 	if header, err := read.header(); err == nil && header != nil && header.Table != q.table {
 		return fmt.Errorf("%s can be read again, and belongs to %s: restart the proxy", seg.dir, header.Table)
 	}
@@ -151,7 +150,7 @@ func (q *Queue) retryUnread(seg *stored) error {
 		return err
 	}
 	q.unread.Add(-1)
-	q.store.space.settle(&q.share, read.state.size-seg.state.size)
+	q.store.space.add(&q.quota, read.state.size-seg.state.size)
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	seg.unread, seg.marker, seg.state = false, read.marker, read.state
@@ -159,7 +158,7 @@ func (q *Queue) retryUnread(seg *stored) error {
 }
 
 // reread takes the keys from a segment, and seals it if it was open.
-func (q *Queue) reread(seg *stored) error {
+func (q *Queue) reread(seg *segmentDir) error {
 	log, index, err := seg.scan(seg.state)
 	if err != nil {
 		return err
@@ -191,9 +190,9 @@ func (q *Queue) reread(seg *stored) error {
 
 // sealRecovered ends a segment that was open at its last intact record. That may take in a record
 // that was written but never acknowledged: it is whole, and its key comes with it.
-func (q *Queue) sealRecovered(seg *stored, log *logReader, index *segment.Index) error {
+func (q *Queue) sealRecovered(seg *segmentDir, log *logReader, index *segment.Index) error {
 	// Such a record may be in the page cache only, and a repeat of its key is about to get an ack.
-	err := errors.Join(syncPath(failpoint.SyncLog, filepath.Join(seg.dir, logFile)), syncNewDir(seg.dir))
+	err := errors.Join(seg.syncLog(), seg.disk.SyncDir(seg.dir))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		q.store.log.Warn().Err(err).Str("segment", seg.dir).Msg("could not sync a recovered segment")
 	}
@@ -204,36 +203,36 @@ func (q *Queue) sealRecovered(seg *stored, log *logReader, index *segment.Index)
 	seg.state = state{Progress: Progress{SealedBy: sealedByRestart, End: index.End()}, size: log.size, rows: totals.Rows}
 	for _, r := range index.Damage {
 		if torn(log, r) {
-			// A full disk must be able to start, so the copy may fail; keepRange logs that.
-			_ = q.store.keepRange(q.table, seg, log, r, report.Torn, 0)
+			// A full disk must be able to start, so the copy may fail; quarantineRange logs that.
+			_ = q.store.quarantineRange(q.table, seg, log, r, report.Torn, 0)
 			seg.state.size = r.Offset
-		} else if q.store.keepRange(q.table, seg, log, r, report.Damaged, 0) != nil {
-			// With a batch to wait for the segment stays, and Take tries again.
+		} else if q.store.quarantineRange(q.table, seg, log, r, report.Damaged, 0) != nil {
+			// A segment with no batch would be removed. This one must stay until Take has copied the bytes.
 			seg.state.End = max(seg.state.End, 1)
 		}
 	}
 	return nil
 }
 
-func (s *Store) recoverRetained(seg *stored) error {
+func (s *Store) recoverRetained(seg *segmentDir) error {
 	header, err := seg.header()
 	if errors.Is(err, segment.ErrVersion) {
 		return err
 	}
-	info, err := os.Stat(seg.dir)
+	info, err := s.disk.Stat(seg.dir)
 	if err != nil {
 		return err
 	}
 	if header == nil || seg.state.SealedBy == "" {
-		return os.RemoveAll(seg.dir)
+		return s.disk.RemoveAll(seg.dir)
 	}
 	// Its marker last changed just before it was confirmed.
-	s.keep(retained{seg, header.Table, time.Now().Add(-max(0, time.Since(info.ModTime())))})
+	s.addRetained(retained{seg, header.Table, time.Now().Add(-max(0, time.Since(info.ModTime())))})
 	return nil
 }
 
 func (s *Store) recoverPaused() error {
-	text, err := os.ReadFile(s.path(pausedFile))
+	text, err := vfs.ReadFile(s.disk, s.path(pausedFile))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}

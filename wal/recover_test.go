@@ -11,14 +11,15 @@ import (
 	"testing"
 	"time"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/failpoint"
 	"github.com/chproxy-wal/chproxy-wal/internal/ops/report"
+	"github.com/chproxy-wal/chproxy-wal/internal/testing/faultfs"
+	"github.com/chproxy-wal/chproxy-wal/internal/vfs"
 	"github.com/chproxy-wal/chproxy-wal/segment"
 )
 
 // withoutFsync speeds up tests that open a directory hundreds of times and cut no power.
-func withoutFsync(t *testing.T) {
-	failing(t, nil, false, failpoint.SyncLog, failpoint.SyncNewDir, failpoint.SyncMarker, failpoint.SyncMove, failpoint.SyncRemoval)
+func withoutFsync() vfs.FS {
+	return hooked(failingHook(nil, false, faultfs.SyncLog, faultfs.SyncFile, faultfs.SyncNewDir, faultfs.SyncMarker, faultfs.SyncMove, faultfs.SyncRemoval))
 }
 
 func read(t *testing.T, path string) []byte {
@@ -37,9 +38,8 @@ func (r *rig) damagedBytes(id string) (kept []byte) {
 }
 
 func TestALogCutAtEveryByteOfItsLastRecordKeepsAllEarlierOnes(t *testing.T) {
-	withoutFsync(t)
 	for _, kind := range []string{report.Torn, report.Damaged} {
-		r := fresh(t, Options{})
+		r := fresh(t, Options{FS: withoutFsync()})
 		r.add("first segment")
 		r.q.seal(sealedByFlush)
 		r.add("one", "two")
@@ -53,7 +53,7 @@ func TestALogCutAtEveryByteOfItsLastRecordKeepsAllEarlierOnes(t *testing.T) {
 		for size := start + 1; size < len(whole); size++ {
 			dir := r.snapshot()
 			must(t, os.Truncate(logsIn(t, dir)[1], int64(size)))
-			cut := open(t, dir, Options{})
+			cut := open(t, dir, r.options)
 			cut.add("new")
 			cut.expect("first segment", "one", "two", "new")
 			entries := cut.Quarantine()
@@ -68,13 +68,12 @@ func TestALogCutAtEveryByteOfItsLastRecordKeepsAllEarlierOnes(t *testing.T) {
 }
 
 func TestACrashWhileASegmentIsCreatedLeavesNothingToShip(t *testing.T) {
-	withoutFsync(t)
-	r := fresh(t, Options{})
+	r := fresh(t, Options{FS: withoutFsync()})
 	r.add("never acknowledged")
 	for size := 0; size < len(read(t, logsIn(t, r.dir)[0])); size += 7 {
 		dir := r.snapshot()
 		must(t, os.Truncate(logsIn(t, dir)[0], int64(size)))
-		cut := open(t, dir, Options{})
+		cut := open(t, dir, r.options)
 		if cut.expect(); len(logsIn(t, dir)) > 0 || cut.q.Report().DamagedBytes > 0 {
 			t.Fatalf("cut at %d: %+v", size, cut.Quarantine())
 		}
@@ -86,7 +85,7 @@ func TestZerosAfterAPowerCutAreNoRecords(t *testing.T) {
 	r.add("a")
 	dir := r.snapshot()
 	log := logsIn(t, dir)[0]
-	must(t, os.WriteFile(log, append(read(t, log), make([]byte, 4096)...), filePerm))
+	must(t, os.WriteFile(log, append(read(t, log), make([]byte, 4096)...), 0o600))
 	after := open(t, dir, Options{})
 	if after.expect("a"); after.q.Report().DamagedBytes != 0 {
 		t.Fatalf("reported as damage: %+v", after.Quarantine())
@@ -117,7 +116,7 @@ func TestDamageCostsOnlyTheDamagedRecords(t *testing.T) {
 			r.add("next")
 			dir := r.snapshot()
 			log := logsIn(t, dir)[0]
-			must(t, os.WriteFile(log, c.harm(read(t, log), ends), filePerm))
+			must(t, os.WriteFile(log, c.harm(read(t, log), ends), 0o600))
 			after := open(t, dir, Options{})
 			after.expect(c.want...)
 			for _, r := range []*rig{after, after.crash()} {
@@ -151,11 +150,11 @@ func TestARestartKnowsWhatWasInFlightAndWhatHadLeft(t *testing.T) {
 }
 
 func TestNothingIsSentUnlessTheDiskKnows(t *testing.T) {
-	for _, point := range []failpoint.Point{failpoint.RenameMarker, failpoint.SyncMarker} {
+	for _, point := range []faultfs.Point{faultfs.RenameMarker, faultfs.SyncMarker} {
 		r := fresh(t, Options{})
 		r.add("a")
 		head := r.take()
-		mend := failing(t, os.ErrInvalid, false, point)
+		mend := r.failing(os.ErrInvalid, false, point)
 		if err := head.MarkSending(Flight{To: 1}); err == nil || head.Progress().Flight != nil {
 			t.Fatalf("%s failed, yet the piece may leave", point)
 		}
@@ -187,7 +186,7 @@ func TestALaterFormatStopsStartUpAndIsLeftAlone(t *testing.T) {
 	r := fresh(t, Options{})
 	r.add("a")
 	dir := r.snapshot()
-	must(t, os.WriteFile(filepath.Join(dir, formatFile), []byte("2\n"), filePerm))
+	must(t, os.WriteFile(filepath.Join(dir, formatFile), []byte("2\n"), 0o600))
 	if _, err := Open(dir, Options{}); !errors.Is(err, segment.ErrVersion) || !slices.Equal(read(t, logsIn(t, dir)[0]), read(t, logsIn(t, r.dir)[0])) {
 		t.Fatalf("got %v", err)
 	}
@@ -209,7 +208,7 @@ func TestAnUnreadableLogWaitsAndStopsNothingElse(t *testing.T) {
 	dir := r.snapshot()
 	log := logsIn(t, dir)[0]
 	// Reading a directory fails as a bad sector would.
-	must(t, errors.Join(os.Rename(log, log+".away"), os.Mkdir(log, dirPerm)))
+	must(t, errors.Join(os.Rename(log, log+".away"), os.Mkdir(log, 0o700)))
 	after := open(t, dir, Options{})
 	after.add("b")
 	if _, err := after.try("a", "key"); err == nil {

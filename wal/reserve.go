@@ -1,11 +1,12 @@
 package wal
 
 import (
-	"crypto/rand"
+	"crypto/sha256"
 	"errors"
+	"fmt"
 	"io"
+	"math/rand/v2"
 	"os"
-	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -22,9 +23,9 @@ const (
 // reserve is a file that is deleted when the disk is full and rows must go to quarantine, or keys
 // must be saved, before draining can go on. It exists only beside a backlog, and grows with it.
 type reserve struct {
-	mu sync.Mutex
-	// aim is the size that the file was last meant to have.
-	aim atomic.Int64
+	mu ioMutex
+	// target is the size that the file was last meant to have.
+	target atomic.Int64
 	// inUse keeps intake from taking the space that was just freed.
 	inUse atomic.Bool
 }
@@ -38,27 +39,28 @@ func (q *Queue) growReserve() {
 		return
 	}
 	s := q.store
-	aim := leastReserve + s.space.total()/8
+	target := leastReserve + s.space.total()/8
 	most := max(leastReserve, s.options.SegmentBytes)
-	if last := s.reserve.aim.Load(); last >= most || aim < 2*last || !s.reserve.mu.TryLock() {
+	if last := s.reserve.target.Load(); last >= most || target < 2*last || !s.reserve.mu.TryLock() {
 		return
 	}
 	defer s.reserve.mu.Unlock()
-	s.reserve.aim.Store(aim)
-	s.fillReserve(min(aim, most))
+	s.reserve.target.Store(target)
+	s.fillReserve(min(target, most))
 }
 
-// fillReserve makes the file as nearly that large as there is room for. The bytes are random,
+// fillReserve grows the file to that size, or as far as there is room. The bytes are noise,
 // since some filesystems would not store zeros.
 func (s *Store) fillReserve(size int64) {
-	file, err := os.OpenFile(s.path(reserveFile), os.O_WRONLY|os.O_CREATE, filePerm)
+	file, err := s.disk.OpenFile(s.path(reserveFile), os.O_WRONLY|os.O_CREATE)
 	if err != nil {
 		return
 	}
-	if end, err := file.Seek(0, io.SeekEnd); err == nil {
-		_, _ = io.CopyN(file, rand.Reader, max(0, size-end))
+	defer file.Close()
+	if info, err := file.Stat(); err == nil {
+		noise := rand.NewChaCha8(sha256.Sum256(fmt.Append(nil, s.dir, info.Size())))
+		_, _ = io.CopyN(io.NewOffsetWriter(file, info.Size()), noise, max(0, size-info.Size()))
 	}
-	_ = file.Close()
 }
 
 func (s *Store) dropReserveIfEmpty() {
@@ -67,8 +69,8 @@ func (s *Store) dropReserveIfEmpty() {
 	}
 	s.reserve.mu.Lock()
 	defer s.reserve.mu.Unlock()
-	s.reserve.aim.Store(0)
-	_ = os.Remove(s.path(reserveFile)) // mostly there is none
+	s.reserve.target.Store(0)
+	_ = s.disk.Remove(s.path(reserveFile)) // mostly there is none
 }
 
 // withReserve runs a write that draining depends on, and if the disk is full makes room for it.
@@ -85,8 +87,8 @@ func (s *Store) withReserve(write func() error) error {
 	defer s.reserve.mu.Unlock()
 	s.reserve.inUse.Store(true)
 	defer s.reserve.inUse.Store(false)
-	info, missing := os.Stat(s.path(reserveFile))
-	if missing != nil || os.Remove(s.path(reserveFile)) != nil {
+	info, missing := s.disk.Stat(s.path(reserveFile))
+	if missing != nil || s.disk.Remove(s.path(reserveFile)) != nil {
 		return err
 	}
 	defer s.fillReserve(info.Size())

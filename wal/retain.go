@@ -2,10 +2,8 @@ package wal
 
 import (
 	"bytes"
-	"os"
 	"path/filepath"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/ops/report"
@@ -16,9 +14,9 @@ import (
 // no failure here may hold up delivery or intake.
 type retention struct {
 	// resending keeps two resends from interleaving a table's pieces.
-	resending sync.Mutex
+	resending ioMutex
 
-	mu sync.Mutex
+	mu ioMutex
 	// pieces are in the order confirmed.
 	pieces  []retained
 	timer   *time.Timer
@@ -26,7 +24,7 @@ type retention struct {
 }
 
 type retained struct {
-	*stored
+	*segmentDir
 	table     segment.Table
 	confirmed time.Time
 }
@@ -35,7 +33,7 @@ func (r *retention) bytes() (total int64) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, piece := range r.pieces {
-		total += charge(piece.state.size)
+		total += quotaCost(piece.state.size)
 	}
 	return total
 }
@@ -54,38 +52,38 @@ func (s *Store) retainedDir(table segment.Table, id segment.ID) string {
 }
 
 // retainWhole moves a segment whose one piece was confirmed, and reports whether it did.
-func (s *Store) retainWhole(table segment.Table, seg *stored, sent state) bool {
-	kept := &stored{dir: s.retainedDir(table, seg.id), id: seg.id, marker: seg.marker, state: sent}
+func (s *Store) retainWhole(table segment.Table, seg *segmentDir, sent state) bool {
+	kept := &segmentDir{disk: s.disk, dir: s.retainedDir(table, seg.id), id: seg.id, marker: seg.marker, state: sent}
 	// A move that a power cut undoes leaves the piece in flight, which is safe.
-	if moved, _ := moveDir(seg.dir, kept.dir); !moved {
+	if moved, _ := moveDir(s.disk, seg.dir, kept.dir); !moved {
 		return false
 	}
-	s.keep(retained{kept, table, time.Now()})
+	s.addRetained(retained{kept, table, time.Now()})
 	return true
 }
 
 // retainCopy keeps one piece of several as a segment of its own, so that it is resent under its token.
 func (s *Store) retainCopy(q *Queue, piece segment.Piece, round int, rename map[string]string) {
-	kept := &stored{dir: s.retainedDir(q.table, piece.ID), id: piece.ID}
-	err := s.build(kept.dir, func(dir string) (err error) {
+	kept := &segmentDir{disk: s.disk, dir: s.retainedDir(q.table, piece.ID), id: piece.ID}
+	err := s.buildDir(kept.dir, func(dir string) (err error) {
 		if kept.state, err = pieceState(piece, round); err != nil {
 			return err
 		}
-		if kept.state.size, err = writeSegment(dir, kept.state, piece.Copy); err != nil || rename == nil {
+		if kept.state.size, err = writeSegment(s.disk, dir, kept.state, piece.Copy); err != nil || rename == nil {
 			return err
 		}
-		return writeSynced(filepath.Join(dir, noteFile), bytes.NewReader(note{Table: q.table, Rename: rename}.text()))
+		return writeSynced(s.disk, filepath.Join(dir, noteFile), bytes.NewReader(note{Table: q.table, Rename: rename}.text()))
 	})
 	if err != nil {
 		s.log.Warn().Err(err).Stringer("table", q.table).Msg("a confirmed piece was not retained")
 		return
 	}
 	kept.marker = kept.state.marker()
-	s.keep(retained{kept, q.table, time.Now()})
+	s.addRetained(retained{kept, q.table, time.Now()})
 }
 
-func (s *Store) keep(piece retained) {
-	s.space.settle(nil, charge(piece.state.size))
+func (s *Store) addRetained(piece retained) {
+	s.space.add(nil, quotaCost(piece.state.size))
 	r := &s.retention
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -124,10 +122,10 @@ func (s *Store) removeOldestRetained() {
 	r := &s.retention
 	oldest := r.pieces[0]
 	r.pieces = r.pieces[1:]
-	if err := os.RemoveAll(oldest.dir); err != nil {
+	if err := s.disk.RemoveAll(oldest.dir); err != nil {
 		s.log.Warn().Err(err).Msg("could not remove a retained segment")
 	}
-	s.space.free(nil, charge(oldest.state.size))
+	s.space.free(nil, quotaCost(oldest.state.size))
 }
 
 // Resend moves a table's pieces that were confirmed within the last period, or all if that is 0,
@@ -150,23 +148,23 @@ func (s *Store) Resend(table segment.Table, period time.Duration) (moved report.
 		return moved, nil
 	}
 
-	q := s.hold(table)
-	defer q.leave()
+	q := s.pinQueue(table)
+	defer q.unpin()
 	for _, piece := range chosen {
-		// The server's records would say that it landed, and it did; the operator knows better.
+		// The flight is dropped: the server's records would say that it landed, but the rows were lost since.
 		piece.state.Flight, piece.state.unsavedKeys, piece.state.SealedBy = nil, false, SealedByResend
 		left := false
 		if err == nil {
 			if err = piece.mark(piece.state); err == nil {
-				err = q.adopt(piece.stored, func() { left = true })
+				err = q.moveToEnd(piece.segmentDir, func() { left = true })
 			}
 		}
-		s.space.settle(nil, -charge(piece.state.size))
+		s.space.add(nil, -quotaCost(piece.state.size))
 		if left {
 			moved.Entries++
 			moved.Rows += piece.state.rows
 		} else {
-			s.keep(piece)
+			s.addRetained(piece)
 		}
 	}
 	return moved, err

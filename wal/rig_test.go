@@ -6,19 +6,16 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"testing"
-	"testing/synctest"
 
 	"github.com/rs/zerolog"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/failpoint"
 	"github.com/chproxy-wal/chproxy-wal/internal/format/chtype"
+	"github.com/chproxy-wal/chproxy-wal/internal/testing/faultfs"
+	"github.com/chproxy-wal/chproxy-wal/internal/vfs"
 	"github.com/chproxy-wal/chproxy-wal/segment"
 )
-
-// Failpoints are per process, so no test here is parallel.
 
 var (
 	table  = segment.Table{Database: "db", Name: "t"}
@@ -30,17 +27,24 @@ type rig struct {
 	testing.TB
 	*Store
 	q *Queue
+	// faults is the disk, which a rig shares with those that come of its crashes.
+	faults *faultfs.FS
 }
 
 func open(t testing.TB, dir string, options Options) *rig {
 	t.Helper()
 	options.Log = zerolog.Nop()
+	faults, wrapped := options.FS.(*faultfs.FS)
+	if !wrapped {
+		faults = faultfs.Wrap(vfs.OrOS(options.FS))
+		options.FS = faults
+	}
 	store, err := Open(dir, options)
 	must(t, err)
 	t.Cleanup(func() { _ = store.Close() })
 	q, err := store.Queue(table)
 	must(t, err)
-	return &rig{t, store, q}
+	return &rig{t, store, q, faults}
 }
 
 func fresh(t testing.TB, options Options) *rig { return open(t, t.TempDir(), options) }
@@ -138,7 +142,7 @@ func (r *rig) expect(want ...string) {
 }
 
 func logsIn(t testing.TB, dir string) []string {
-	paths, err := fs.Glob(os.DirFS(dir), queuesDir+"/*/"+logFile)
+	paths, err := fs.Glob(os.DirFS(dir), queuesDir+"/*/"+vfs.LogFile)
 	must(t, err)
 	for i, path := range paths {
 		paths[i] = filepath.Join(dir, path)
@@ -147,8 +151,14 @@ func logsIn(t testing.TB, dir string) []string {
 }
 
 // failing makes the points fail until the returned function is called. The step runs first if ran is set.
-func failing(t testing.TB, err error, ran bool, points ...failpoint.Point) (mend func()) {
-	mend = failpoint.Set(func(point failpoint.Point, _ string, step func() error) error {
+func (r *rig) failing(err error, ran bool, points ...faultfs.Point) (mend func()) {
+	mend = r.faults.Set(failingHook(err, ran, points...))
+	r.Cleanup(mend)
+	return mend
+}
+
+func failingHook(err error, ran bool, points ...faultfs.Point) faultfs.Hook {
+	return func(point faultfs.Point, _ string, step func() error) error {
 		if !slices.Contains(points, point) {
 			return step()
 		}
@@ -156,20 +166,12 @@ func failing(t testing.TB, err error, ran bool, points ...failpoint.Point) (mend
 			_ = step()
 		}
 		return err
-	})
-	t.Cleanup(mend)
-	return mend
+	}
 }
 
-// inVirtualTime runs a test in a synctest bubble. No channel may cross its edge, so the shared
-// zstd encoder is made outside, and the pools are emptied on both sides.
-func inVirtualTime(t *testing.T, test func(*testing.T)) {
-	batchOf(noise(64<<10), "").Finish()
-	emptyPools := func() {
-		runtime.GC()
-		runtime.GC()
-	}
-	emptyPools()
-	defer emptyPools()
-	synctest.Test(t, test)
+// hooked returns the real disk with a hook.
+func hooked(hook faultfs.Hook) *faultfs.FS {
+	disk := faultfs.Wrap(vfs.OS{})
+	disk.Set(hook)
+	return disk
 }

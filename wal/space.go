@@ -4,23 +4,22 @@ import (
 	"context"
 	"fmt"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/ops/report"
 	"github.com/chproxy-wal/chproxy-wal/segment"
 )
 
-// roomPatience is how long a batch waits for the shipper to make room. Most clients do not retry,
+// roomTimeout is how long a batch waits for the shipper to make room. Most clients do not retry,
 // so a short wait beats a refusal.
-const roomPatience = 500 * time.Millisecond
+const roomTimeout = 500 * time.Millisecond
 
 // directoryBytes is about what a segment's or an entry's directory and last block take on disk.
 // Counting it also bounds how many tiny ones there can be, on disk and in memory.
 const directoryBytes = 8 << 10
 
-// charge returns what a directory with so many bytes of content counts toward the quota.
-func charge(size int64) int64 { return size + directoryBytes }
+// quotaCost returns what a directory with so many bytes of content counts toward the quota.
+func quotaCost(size int64) int64 { return size + directoryBytes }
 
 // space is the quota.
 type space struct {
@@ -32,27 +31,27 @@ type space struct {
 	freed chan struct{}
 }
 
-// share is one table's part of the quota, guarded by the mutex of space.
-type share struct {
+// tableQuota is one table's part of the quota, guarded by the mutex of space.
+type tableQuota struct {
 	used, max int64
-	// waitedOut is the freed channel that a batch last waited on in vain.
-	waitedOut chan struct{}
+	// timedOutOn is the freed channel on which a batch last timed out. Later ones do not wait on it.
+	timedOutOn chan struct{}
 }
 
 // shortage says why space could not be taken.
 type shortage struct {
-	// ofTable is set when the table's share is what ran out.
+	// ofTable is set when the table's quota is what ran out.
 	ofTable bool
 	// freed is nil when waiting has been tried since space was last freed.
 	freed chan struct{}
 }
 
-func (s *space) take(table *share, n int64) (shortage, bool) {
+func (s *space) take(table *tableQuota, n int64) (shortage, bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	short := shortage{ofTable: table.max > 0 && table.used+n > table.max}
 	if short.ofTable || s.used+n > s.max {
-		if table.waitedOut != s.freed {
+		if table.timedOutOn != s.freed {
 			short.freed = s.freed
 		}
 		return short, false
@@ -63,19 +62,19 @@ func (s *space) take(table *share, n int64) (shortage, bool) {
 	return short, true
 }
 
-func (s *space) refuse(table *share, short shortage, waited bool) {
+func (s *space) refuse(table *tableQuota, short shortage, waited bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	// Space freed since the shortage may have been the last that ever will be, and nothing would clear the flag.
 	s.full = s.full || !short.ofTable && (short.freed == nil || short.freed == s.freed)
 	if waited {
-		table.waitedOut = short.freed
+		table.timedOutOn = short.freed
 	}
 }
 
-// settle corrects the count whatever the quota, for bytes that are on disk already. A nil table
+// add corrects the count whatever the quota, for bytes that are on disk already. A nil table
 // stands for retained segments.
-func (s *space) settle(table *share, n int64) {
+func (s *space) add(table *tableQuota, n int64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.used += n
@@ -84,8 +83,8 @@ func (s *space) settle(table *share, n int64) {
 	}
 }
 
-func (s *space) free(table *share, n int64) {
-	s.settle(table, -n)
+func (s *space) free(table *tableQuota, n int64) {
+	s.add(table, -n)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.full = false
@@ -93,7 +92,7 @@ func (s *space) free(table *share, n int64) {
 	s.freed = make(chan struct{})
 }
 
-func (s *space) usedBy(table *share) int64 {
+func (s *space) usedBy(table *tableQuota) int64 {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return table.used
@@ -107,15 +106,15 @@ func (s *space) isFull() bool {
 	return s.full && s.used > s.max/2
 }
 
-// reserve takes n bytes of the quota. Retained segments give way; pending ones never do.
-func (q *Queue) reserve(ctx context.Context, n int64) error {
+// takeQuota takes n bytes of the quota. Retained segments are removed to make room.
+func (q *Queue) takeQuota(ctx context.Context, n int64) error {
 	s := q.store
-	if n > s.space.max || q.share.max > 0 && n > q.share.max || n > segment.MaxBatchBytes {
+	if n > s.space.max || q.quota.max > 0 && n > q.quota.max || n > segment.MaxBatchBytes {
 		return ErrTooLarge
 	}
 	var timeout <-chan time.Time
 	for {
-		short, ok := s.space.take(&q.share, n)
+		short, ok := s.space.take(&q.quota, n)
 		if ok {
 			return nil
 		}
@@ -123,8 +122,8 @@ func (q *Queue) reserve(ctx context.Context, n int64) error {
 			continue
 		}
 		if timeout == nil {
-			timeout = time.After(roomPatience)
-			s.hurryForRoom(q, short)
+			timeout = time.After(roomTimeout)
+			s.shipForRoom(q, short)
 		}
 		waited := false
 		if short.freed != nil {
@@ -137,7 +136,7 @@ func (q *Queue) reserve(ctx context.Context, n int64) error {
 			case <-ctx.Done():
 			}
 		}
-		s.space.refuse(&q.share, short, waited)
+		s.space.refuse(&q.quota, short, waited)
 		if short.ofTable {
 			return fmt.Errorf("%w for table %s (its max_disk)", ErrFull, q.table)
 		}
@@ -145,22 +144,14 @@ func (q *Queue) reserve(ctx context.Context, n int64) error {
 	}
 }
 
-func (s *Store) hurryForRoom(q *Queue, short shortage) {
+func (s *Store) shipForRoom(q *Queue, short shortage) {
 	if short.ofTable {
-		q.hurry(sealedByQuota)
+		q.makeDue(sealedByQuota)
 		return
 	}
 	for _, other := range s.Queues() {
-		other.hurry(sealedByQuota)
+		other.makeDue(sealedByQuota)
 	}
-}
-
-func (s *Store) freeBytes() int64 {
-	var fs syscall.Statfs_t
-	if syscall.Statfs(s.dir, &fs) != nil {
-		return 0
-	}
-	return int64(fs.Bavail * uint64(fs.Bsize))
 }
 
 func (s *space) total() int64 {
@@ -171,7 +162,7 @@ func (s *space) total() int64 {
 
 // Disk reports the use of the quota and of the filesystem.
 func (s *Store) Disk() report.Disk {
-	disk := report.Disk{UsedBytes: s.space.total(), MaxBytes: s.space.max, RetainedBytes: s.retention.bytes(), FreeBytes: s.freeBytes()}
+	disk := report.Disk{UsedBytes: s.space.total(), MaxBytes: s.space.max, RetainedBytes: s.retention.bytes(), FreeBytes: s.disk.FreeBytes(s.dir)}
 	if err := s.Ready(); err != nil {
 		disk.Error = err.Error()
 	}

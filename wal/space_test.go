@@ -11,7 +11,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/failpoint"
+	"github.com/chproxy-wal/chproxy-wal/internal/testing/faultfs"
 	"github.com/chproxy-wal/chproxy-wal/segment"
 )
 
@@ -39,7 +39,7 @@ func (r *rig) fill() (stored []string) {
 }
 
 func TestAFullQuotaRefusesNewRowsAndKeepsOldOnes(t *testing.T) {
-	inVirtualTime(t, func(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
 		r := fresh(t, Options{MaxBytes: 100 << 10})
 		stored := r.fill()
 		if len(stored) != 9 || !errors.Is(r.Ready(), ErrFull) || len(r.crash().fill()) != 0 {
@@ -55,7 +55,7 @@ func TestAFullQuotaRefusesNewRowsAndKeepsOldOnes(t *testing.T) {
 }
 
 func TestABatchWaitsBrieflyForRoom(t *testing.T) {
-	inVirtualTime(t, func(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
 		r := fresh(t, Options{MaxBytes: 25 << 10})
 		r.add(noise(10 << 10))
 		done := make(chan error)
@@ -73,7 +73,7 @@ func TestABatchWaitsBrieflyForRoom(t *testing.T) {
 }
 
 func TestOneTableCannotTakeTheWholeQuota(t *testing.T) {
-	inVirtualTime(t, func(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
 		r := fresh(t, Options{MaxBytes: 100 << 10, MaxTableBytes: func(segment.Table) int64 { return 35 << 10 }})
 		if stored := r.fill(); len(stored) != 2 || r.Ready() != nil {
 			t.Fatalf("%d batches fitted; ready: %v", len(stored), r.Ready())
@@ -90,15 +90,15 @@ func TestAFullDiskStartsAndDrainsWithoutFreeSpace(t *testing.T) {
 	r.duplicate("a", "key")
 	dir := r.snapshot()
 	full := true
-	defer failpoint.Set(func(point failpoint.Point, _ string, step func() error) error {
-		allocates := []failpoint.Point{failpoint.CreateSegment, failpoint.WriteLog, failpoint.SaveKeys, failpoint.WriteAside}
+	defer r.faults.Set(func(point faultfs.Point, _ string, step func() error) error {
+		allocates := []faultfs.Point{faultfs.CreateSegment, faultfs.WriteLog, faultfs.SaveKeys, faultfs.WriteAside}
 		if full && slices.Contains(allocates, point) {
 			return syscall.ENOSPC
 		}
-		full = full && point != failpoint.RemoveLog
+		full = full && point != faultfs.RemoveLog
 		return step()
 	})()
-	r = open(t, dir, Options{Retain: time.Hour})
+	r = open(t, dir, Options{Retain: time.Hour, FS: r.faults})
 	if _, err := r.try("refused", ""); !errors.Is(err, syscall.ENOSPC) {
 		t.Fatalf("got %v", err)
 	}
@@ -110,7 +110,7 @@ func TestAFullDiskStartsAndDrainsWithoutFreeSpace(t *testing.T) {
 }
 
 func TestRetainedPiecesKeepTheirTokensAndGiveWay(t *testing.T) {
-	inVirtualTime(t, func(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
 		r := fresh(t, Options{MaxBytes: 100 << 10, Retain: time.Hour})
 		r.add("a", "b", "c")
 		head := r.take()
@@ -152,8 +152,8 @@ func TestAFullDiskHasRoomToQuarantineWhatBlocksItsDraining(t *testing.T) {
 	r := fresh(t, Options{})
 	r.add("bad", "good")
 	r.q.SetStalled(true)
-	defer failpoint.Set(func(point failpoint.Point, _ string, step func() error) error {
-		if _, err := os.Stat(r.path(reserveFile)); err == nil && point == failpoint.WriteAside {
+	defer r.faults.Set(func(point faultfs.Point, _ string, step func() error) error {
+		if _, err := os.Stat(r.path(reserveFile)); err == nil && point == faultfs.WriteAside {
 			return syscall.ENOSPC
 		}
 		return step()

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"maps"
 	"os"
@@ -15,11 +16,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/gofrs/flock"
-	"github.com/google/renameio/v2"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/rs/zerolog"
 
+	"github.com/chproxy-wal/chproxy-wal/internal/vfs"
 	"github.com/chproxy-wal/chproxy-wal/segment"
 )
 
@@ -43,7 +43,7 @@ const (
 // Options bound a Store. A zero limit takes the default of the configuration.
 type Options struct {
 	MaxBytes int64
-	// MaxTableBytes returns a table's share of MaxBytes, or 0 for all of it.
+	// MaxTableBytes returns a table's part of MaxBytes, or 0 for all of it.
 	MaxTableBytes func(segment.Table) int64
 	SegmentBytes  int64
 	MaxTables     int
@@ -58,19 +58,32 @@ type Options struct {
 
 	Log          zerolog.Logger
 	FsyncSeconds prometheus.Observer
+
+	// FS is the disk. Nil means the real one.
+	FS vfs.FS
+	// Random is the source of segment ids. Nil means crypto/rand. It must not repeat itself after a
+	// restart, since ClickHouse would drop new rows under an old id as duplicates.
+	Random io.Reader
 }
 
 // Store is a data directory.
 type Store struct {
+	disk    vfs.FS
 	dir     string
 	options Options
 	log     zerolog.Logger
-	lock    *flock.Flock
+	lock    io.Closer
 
 	space         space
-	keys, streams *keyring
+	keys, streams *keyWindow
 	sequence      atomic.Uint64
 	openLogs      atomic.Int64
+	scratchNames  atomic.Uint64
+	// idlePending is the store's and not the package's, since a channel must stay in the
+	// testing/synctest bubble that made it.
+	idlePending sync.Pool
+	randomMu    sync.Mutex
+	pausing     ioMutex
 	// fault is why the last write failed, until one succeeds.
 	fault  atomic.Pointer[error]
 	closed atomic.Bool
@@ -95,19 +108,23 @@ func Open(dir string, options Options) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := makeDir(dir); err != nil {
+	disk := vfs.OrOS(options.FS)
+	if err := vfs.MkdirAll(disk, dir); err != nil {
 		return nil, err
 	}
-	lock, err := lockDir(dir)
+	lock, err := lockDir(disk, dir)
 	if err != nil {
 		return nil, err
 	}
 	s := &Store{
-		dir: dir, options: options, log: options.Log, lock: lock,
+		disk: disk, dir: dir, options: options, log: options.Log, lock: lock,
 		space:      space{max: options.MaxBytes, freed: make(chan struct{})},
 		queues:     map[segment.Table]*Queue{},
 		added:      make(chan struct{}, 1),
-		quarantine: quarantine{entries: map[string]*entry{}},
+		pausing:    newIOMutex(),
+		quarantine: quarantine{moving: newIOMutex(), entries: map[string]*entry{}},
+		retention:  retention{resending: newIOMutex(), mu: newIOMutex()},
+		reserve:    reserve{mu: newIOMutex()},
 	}
 	if err := s.prepare(); err != nil {
 		return nil, errors.Join(err, lock.Close())
@@ -118,17 +135,16 @@ func Open(dir string, options Options) (*Store, error) {
 	return s, nil
 }
 
-func lockDir(dir string) (*flock.Flock, error) {
-	lock := flock.New(filepath.Join(dir, lockFile))
-	locked, err := lock.TryLock()
-	if err == nil && !locked {
+func lockDir(disk vfs.FS, dir string) (io.Closer, error) {
+	lock, err := disk.Lock(filepath.Join(dir, lockFile))
+	if errors.Is(err, vfs.ErrLocked) {
 		err = fmt.Errorf("data directory %s is locked: another chproxy-wal process uses it", dir)
 	}
 	return lock, err
 }
 
-func checkFormat(dir string) error {
-	text, err := os.ReadFile(filepath.Join(dir, formatFile))
+func checkFormat(disk vfs.FS, dir string) error {
+	text, err := vfs.ReadFile(disk, filepath.Join(dir, formatFile))
 	if err != nil {
 		return err
 	}
@@ -141,25 +157,25 @@ func checkFormat(dir string) error {
 
 // prepare allocates nothing in a directory that has been opened before, so a full disk can start.
 func (s *Store) prepare() error {
-	err := checkFormat(s.dir)
+	err := checkFormat(s.disk, s.dir)
 	if errors.Is(err, fs.ErrNotExist) {
-		err = renameio.WriteFile(s.path(formatFile), fmt.Appendln(nil, segment.Version), filePerm)
+		err = vfs.WriteFile(s.disk, s.path(formatFile), fmt.Appendln(nil, segment.Version))
 	}
 	if err != nil {
 		return err
 	}
 	for _, name := range []string{queuesDir, quarantineDir, retainedDir, keysDir, streamsDir, scratchDir} {
-		if err := os.MkdirAll(s.path(name), dirPerm); err != nil {
+		if err := s.disk.Mkdir(s.path(name)); err != nil && !errors.Is(err, fs.ErrExist) {
 			return err
 		}
 	}
-	leftovers, err := os.ReadDir(s.path(scratchDir))
+	leftovers, err := s.disk.ReadDir(s.path(scratchDir))
 	for _, leftover := range leftovers {
-		err = errors.Join(err, os.RemoveAll(s.path(scratchDir, leftover.Name())))
+		err = errors.Join(err, s.disk.RemoveAll(s.path(scratchDir, leftover.Name())))
 	}
 	// An earlier process may have died between any of its changes and their sync.
 	for _, dir := range []string{s.dir, s.path(queuesDir), s.path(quarantineDir)} {
-		err = errors.Join(err, syncNewDir(dir))
+		err = errors.Join(err, s.disk.SyncDir(dir))
 	}
 	return err
 }
@@ -216,16 +232,32 @@ func (s *Store) Queues() []*Queue {
 // Added signals one receiver that Queues has a new member.
 func (s *Store) Added() <-chan struct{} { return s.added }
 
-// Spool returns a scratch file on the store's disk, which vanishes when it is closed.
-func (s *Store) Spool() (*os.File, error) {
-	file, err := os.CreateTemp(s.path(scratchDir), "spool")
+// Scratch returns a file on the store's disk, which vanishes when it is closed.
+func (s *Store) Scratch() (vfs.File, error) {
+	path := s.scratchPath("spool")
+	file, err := s.disk.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_EXCL)
 	if err != nil {
 		return nil, err
 	}
-	if err := os.Remove(file.Name()); err != nil {
+	if err := s.disk.Remove(path); err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
 	return file, nil
+}
+
+// scratchPath returns an unused name in the directory that start-up empties.
+func (s *Store) scratchPath(prefix string) string {
+	return s.path(scratchDir, fmt.Sprint(prefix, s.scratchNames.Add(1)))
+}
+
+func (s *Store) newID() (id segment.ID, err error) {
+	if s.options.Random == nil {
+		return segment.NewID(), nil
+	}
+	s.randomMu.Lock()
+	defer s.randomMu.Unlock()
+	_, err = io.ReadFull(s.options.Random, id[:])
+	return id, err
 }
 
 // Ready returns why batches cannot be stored now, or nil.
@@ -247,15 +279,15 @@ func (s *Store) Ready() error {
 }
 
 func (s *Store) probe() error {
-	file, err := s.Spool()
+	file, err := s.Scratch()
 	if err != nil {
 		return err
 	}
 	_, err = file.Write(make([]byte, 64<<10))
-	return errors.Join(err, syncLog(file.Name(), file.Sync), file.Close())
+	return errors.Join(err, file.Sync(), file.Close())
 }
 
-// noteWrite keeps the disk's health, and logs only its changes.
+// noteWrite records whether the last write worked, and logs when that changes.
 func (s *Store) noteWrite(err error) {
 	switch {
 	case err != nil:
@@ -275,11 +307,4 @@ func (s *Store) Close() error {
 	}
 	s.retention.stop()
 	return errors.Join(s.saveKeys(), s.lock.Close())
-}
-
-func signal(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
 }

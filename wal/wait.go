@@ -31,7 +31,7 @@ func (r *Rejection) Unwrap() error { return r.Cause }
 // waiter is a caller whose batch is stored but who has had no ack. All but done is guarded by the
 // queue's mutex.
 type waiter struct {
-	segment *stored
+	segment *segmentDir
 	number  int
 	// key is scoped, or zero.
 	key segment.Key
@@ -40,12 +40,13 @@ type waiter struct {
 	done     chan outcome
 }
 
+// outcome is the server's answer to a batch.
 type outcome struct {
 	written   int64
 	rejection *Rejection
 }
 
-func (q *Queue) enlist(w *waiter, seg *stored, number int, key segment.Key) {
+func (q *Queue) addWaiter(w *waiter, seg *segmentDir, number int, key segment.Key) {
 	w.segment, w.number = seg, number
 	if seg.waiters == nil {
 		seg.waiters = map[int]*waiter{}
@@ -55,14 +56,15 @@ func (q *Queue) enlist(w *waiter, seg *stored, number int, key segment.Key) {
 		w.key = q.scoped(key)
 		q.awaited[w.key] = w
 	}
-	if seg.urgent == "" {
-		seg.urgent = sealedByWaiter
+	if seg.dueBecause == "" {
+		seg.dueBecause = sealedByWaiter
 		signal(q.wake)
 	}
 }
 
-// delist reports whether the waiter was still listed. Whoever delists another's waiter owes it an outcome.
-func (q *Queue) delist(w *waiter) bool {
+// removeWaiter reports whether the waiter was still there. Whoever removes another caller's waiter
+// must send it an outcome.
+func (q *Queue) removeWaiter(w *waiter) bool {
 	if w.segment.waiters[w.number] != w {
 		return false
 	}
@@ -72,18 +74,19 @@ func (q *Queue) delist(w *waiter) bool {
 }
 
 // answer gives an outcome to those who wait for the batches before the number to.
-func (q *Queue) answer(seg *stored, to int, result outcome) {
+func (q *Queue) answer(seg *segmentDir, to int, result outcome) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for number, w := range seg.waiters {
 		if number < to {
-			q.delist(w)
+			q.removeWaiter(w)
 			w.done <- result
 		}
 	}
 }
 
-func (q *Queue) patience(mode Mode) <-chan struct{} {
+// stopWaiting returns a channel that closes when a caller in that mode should get a plain ack.
+func (q *Queue) stopWaiting(mode Mode) <-chan struct{} {
 	if mode == Answered {
 		return q.whenHalted()
 	}
@@ -95,10 +98,10 @@ func (q *Queue) await(ctx context.Context, w *waiter, receipt Receipt, mode Mode
 	case result := <-w.done:
 		return result.of(receipt)
 	case <-ctx.Done():
-	case <-q.patience(mode):
+	case <-q.stopWaiting(mode):
 	}
 	q.mu.Lock()
-	acked := q.delist(w)
+	acked := q.removeWaiter(w)
 	q.mu.Unlock()
 	if acked {
 		return receipt, nil
@@ -121,12 +124,14 @@ func (q *Queue) awaitOriginal(ctx context.Context, key segment.Key, mode Mode) (
 	if mode == Durable {
 		return receipt, nil
 	}
-	select {
-	case <-q.hurry(sealedByWaiter):
-	case <-ctx.Done():
-		return receipt, nil
-	case <-q.patience(mode):
-		return receipt, nil
+	if gone := q.makeDue(sealedByWaiter); gone != nil {
+		select {
+		case <-gone:
+		case <-ctx.Done():
+			return receipt, nil
+		case <-q.stopWaiting(mode):
+			return receipt, nil
+		}
 	}
 	if value, _ := q.store.keys.get(key); value == keyQuarantined {
 		const incorrectData = 117

@@ -53,6 +53,7 @@ func startBackend(cfg *config.Config, log zerolog.Logger) (*backend, error) {
 		ManyLogs:     addSpareProcessors,
 		Log:          log,
 		FsyncSeconds: b.metrics.FsyncSeconds,
+		FS:           newDisk(),
 	})
 	if err != nil {
 		return nil, err

@@ -4,14 +4,19 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
+	"sync/atomic"
+	"syscall"
 	"testing"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/failpoint"
 	"github.com/chproxy-wal/chproxy-wal/internal/testing/chtest"
+	"github.com/chproxy-wal/chproxy-wal/internal/testing/faultfs"
 )
 
 // firstUses is how many uses of each point must be reached. With -soak, all later ones follow.
 const firstUses = 3
+
+// sendPoint is the one point that is not on the disk. A link kills the proxy there.
+const sendPoint faultfs.Point = "send"
 
 // byHand ships only on a flush, so that the workload decides what a segment holds.
 const byHand = `
@@ -23,14 +28,14 @@ max_backoff = "100ms"
 `
 
 func TestCrashAtEveryPointLosesAndDoublesNothing(t *testing.T) {
-	for _, point := range failpoint.Points {
+	for _, point := range append([]faultfs.Point{sendPoint}, faultfs.Points...) {
 		for _, action := range []string{"before", "after"} {
 			t.Run(action+":"+string(point), func(t *testing.T) {
 				t.Parallel()
 				for use, more := 1, true; more && (use <= firstUses || *long); use++ {
 					more = false
 					t.Run(fmt.Sprint(use), func(t *testing.T) {
-						more = crashAt(t, fmt.Sprintf("%s:%s:%d", action, point, use))
+						more = crashAt(t, action, point, use)
 						if !more && use <= firstUses {
 							t.Error("the workload never got there")
 						}
@@ -44,10 +49,33 @@ func TestCrashAtEveryPointLosesAndDoublesNothing(t *testing.T) {
 // phoenix is a proxy that dies at a failpoint. It then starts without one, and repeats the request.
 type phoenix struct {
 	*chtest.Proxy
-	t *testing.T
+	t            *testing.T
+	killedAtSend *atomic.Bool
 }
 
-func (p phoenix) crashed() bool { return strings.Contains(p.Log(), "failpoint: killed") }
+func (p phoenix) crashed() bool {
+	return p.killedAtSend.Load() || strings.Contains(p.Log(), "failpoint: killed")
+}
+
+// dieAtSend kills the process before its nth INSERT reaches the server, or after the server has answered it.
+func (p phoenix) dieAtSend(link *chtest.Link, action string, nth int) {
+	pid := p.PID()
+	kill := func() {
+		p.killedAtSend.Store(true)
+		_ = syscall.Kill(pid, syscall.SIGKILL) // the test fails if it lives on
+	}
+	var sends atomic.Int64
+	link.OnInsert(func(s chtest.Seen) chtest.Fate {
+		switch {
+		case s.Token() == "" || sends.Add(1) != int64(nth):
+			return chtest.Fate{}
+		case action == "after":
+			return chtest.Fate{Rewrite: func(*chtest.Reply) { kill() }}
+		}
+		kill()
+		return chtest.Fate{HangUp: true}
+	})
+}
 
 func (p phoenix) Do(r chtest.Request) chtest.Reply {
 	p.t.Helper()
@@ -75,14 +103,18 @@ func (p phoenix) flush() {
 // crashAt takes batches through keys, splitting, quarantine, replay, retention and removal, and
 // reports whether the failpoint was hit on the way. Even the table without a window gets no
 // duplicate, since the server keeps its records.
-func crashAt(t *testing.T, spec string) (hit bool) {
+func crashAt(t *testing.T, action string, point faultfs.Point, use int) (hit bool) {
 	db := chtest.NewDatabase(t)
 	l := newLedger(db, shape{name: "windowed", window: true}, shape{name: "plain"})
 	windowed, plain := l.tables[0], l.tables[1]
+	link := chtest.NewLink(t, db.URL)
 	p := phoenix{chtest.NewProxy(t, chtest.ProxyOptions{
-		ClickHouse: db.URL, Config: byHand, Tags: []string{"failpoints"}, Env: []string{"FAILPOINT=" + spec},
-	}), t}
+		ClickHouse: link.URL, Config: byHand, Tags: []string{"failpoints"}, Env: []string{fmt.Sprintf("FAILPOINT=%s:%s:%d", action, point, use)},
+	}), t, new(atomic.Bool)}
 	p.Spawn()
+	if point == sendPoint {
+		p.dieAtSend(link, action, use)
+	}
 	chtest.Eventually(t, "the proxy answers or dies", func() bool { return !p.Running() || p.Get("/ping").Status == http.StatusOK })
 
 	post := func(table *table, poison bool) {

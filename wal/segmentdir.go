@@ -13,14 +13,13 @@ import (
 	"strings"
 	"time"
 
+	"github.com/chproxy-wal/chproxy-wal/internal/vfs"
 	"github.com/chproxy-wal/chproxy-wal/segment"
 )
 
-// logFile is the name that tidwall/wal gives a log's first file. Ours never get a second.
-const logFile = "00000000000000000001"
-
-// stored is a segment's directory.
-type stored struct {
+// segmentDir is a segment's directory.
+type segmentDir struct {
+	disk     vfs.FS
 	dir      string
 	sequence uint64
 	id       segment.ID
@@ -36,8 +35,10 @@ type stored struct {
 	gone chan struct{}
 
 	// Guarded by the queue's mutex.
-	state   state
-	urgent  string
+	state state
+	// dueBecause is why the segment ships without waiting out the interval, or empty.
+	dueBecause string
+	// waiters are by the numbers of their batches.
 	waiters map[int]*waiter
 }
 
@@ -47,8 +48,8 @@ func dirName(sequence uint64, table segment.Table, id segment.ID) string {
 	return fmt.Sprintf("%012d.%s.%s", sequence, label[:min(len(label), 200)], id)
 }
 
-// readStored reads a directory that dirName named, or returns nil for any other.
-func readStored(dir string) (*stored, error) {
+// readSegmentDir reads a directory that dirName named, or returns nil for any other.
+func readSegmentDir(disk vfs.FS, dir string) (*segmentDir, error) {
 	name := filepath.Base(dir)
 	number, _, _ := strings.Cut(name, ".")
 	sequence, badNumber := strconv.ParseUint(number, 10, 64)
@@ -56,12 +57,12 @@ func readStored(dir string) (*stored, error) {
 	if badNumber != nil || badID != nil {
 		return nil, nil
 	}
-	seg := &stored{dir: dir, sequence: sequence, id: id, gone: make(chan struct{})}
+	seg := &segmentDir{disk: disk, dir: dir, sequence: sequence, id: id, gone: make(chan struct{})}
 	return seg, seg.readMarker()
 }
 
-func (seg *stored) readMarker() error {
-	files, err := os.ReadDir(seg.dir)
+func (seg *segmentDir) readMarker() error {
+	files, err := seg.disk.ReadDir(seg.dir)
 	for _, file := range files {
 		if s, ok := parseMarker(file.Name()); ok {
 			// Only a copy made while we ran can hold two; the one that has got further is the later.
@@ -78,7 +79,7 @@ func (seg *stored) readMarker() error {
 var unknownTable = segment.Table{Database: "unknown", Name: "unknown"}
 
 // labelledTable guesses the table of a segment whose header is lost.
-func (seg *stored) labelledTable() segment.Table {
+func (seg *segmentDir) labelledTable() segment.Table {
 	_, label, _ := strings.Cut(strings.TrimSuffix(filepath.Base(seg.dir), "."+seg.id.String()), ".")
 	if text, err := url.PathUnescape(label); err == nil {
 		if table, err := segment.ParseTable(text, ""); err == nil {
@@ -89,12 +90,12 @@ func (seg *stored) labelledTable() segment.Table {
 }
 
 // mark brings the marker up to date, not yet durably.
-func (seg *stored) mark(s state) error {
+func (seg *segmentDir) mark(s state) error {
 	name := s.marker()
 	if name == seg.marker {
 		return nil
 	}
-	if err := setMarker(seg.dir, seg.marker, name); err != nil {
+	if err := setMarker(seg.disk, seg.dir, seg.marker, name); err != nil {
 		return err
 	}
 	seg.marker = name
@@ -108,8 +109,18 @@ type logReader struct {
 	size int64
 }
 
-func openLog(dir string) (*logReader, error) {
-	file, err := os.Open(filepath.Join(dir, logFile))
+func (seg *segmentDir) logPath() string { return filepath.Join(seg.dir, vfs.LogFile) }
+
+func (seg *segmentDir) syncLog() error {
+	file, err := seg.disk.OpenFile(seg.logPath(), os.O_RDONLY)
+	if err != nil {
+		return err
+	}
+	return errors.Join(file.Sync(), file.Close())
+}
+
+func (seg *segmentDir) openLog() (*logReader, error) {
+	file, err := seg.disk.OpenFile(seg.logPath(), os.O_RDONLY)
 	if errors.Is(err, fs.ErrNotExist) {
 		return &logReader{ReaderAt: bytes.NewReader(nil)}, nil
 	}
@@ -130,8 +141,8 @@ func (r *logReader) close() {
 }
 
 // scan verifies the segment up to its extent, or to the end of its file if it has none yet.
-func (seg *stored) scan(s state) (*logReader, *segment.Index, error) {
-	log, err := openLog(seg.dir)
+func (seg *segmentDir) scan(s state) (*logReader, *segment.Index, error) {
+	log, err := seg.openLog()
 	if err != nil {
 		return nil, nil, err
 	}
@@ -148,7 +159,7 @@ func (seg *stored) scan(s state) (*logReader, *segment.Index, error) {
 }
 
 // header reads as little of the segment as it can, so that start-up does not grow with the backlog.
-func (seg *stored) header() (*segment.Header, error) {
+func (seg *segmentDir) header() (*segment.Header, error) {
 	for size := int64(16 << 10); ; size *= 16 {
 		s := seg.state
 		s.size = min(s.size, size)

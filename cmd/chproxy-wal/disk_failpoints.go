@@ -1,6 +1,6 @@
 //go:build failpoints
 
-package failpoint
+package main
 
 import (
 	"fmt"
@@ -9,19 +9,24 @@ import (
 	"strings"
 	"sync/atomic"
 	"syscall"
+
+	"github.com/chproxy-wal/chproxy-wal/internal/testing/faultfs"
+	"github.com/chproxy-wal/chproxy-wal/internal/vfs"
 )
 
-// A binary built with this tag obeys FAILPOINT=action:point:n. The actions before and after kill
-// the process around the point's nth use; skip leaves out every point that starts with the text.
-func init() {
+// newDisk, in a binary built for the crash tests, obeys FAILPOINT=action:point:n. The actions
+// before and after kill the process around the point's nth use; skip leaves out every point that
+// starts with the text.
+func newDisk() vfs.FS {
 	spec := strings.Split(os.Getenv("FAILPOINT"), ":")
 	if len(spec) != 3 {
-		return
+		return vfs.OS{}
 	}
 	action, target := spec[0], spec[1]
 	nth, _ := strconv.ParseInt(spec[2], 10, 64)
 	var uses atomic.Int64
-	Set(func(point Point, _ string, step func() error) error {
+	disk := faultfs.Wrap(vfs.OS{})
+	disk.Set(func(point faultfs.Point, _ string, step func() error) error {
 		if action == "skip" && strings.HasPrefix(string(point), target) {
 			return nil
 		}
@@ -35,4 +40,5 @@ func init() {
 		_ = syscall.Kill(os.Getpid(), syscall.SIGKILL) // nothing runs after it
 		select {}
 	})
+	return disk
 }

@@ -1,6 +1,7 @@
-package wal
+package vfs
 
 import (
+	"encoding/binary"
 	"errors"
 	"math"
 	"os"
@@ -9,17 +10,14 @@ import (
 	"sync"
 
 	tidwall "github.com/tidwall/wal"
-
-	"github.com/chproxy-wal/chproxy-wal/internal/failpoint"
-	"github.com/chproxy-wal/chproxy-wal/segment"
 )
 
-// writer appends records to a new tidwall log. After any error it must only be closed: the
-// library's index and its file may then disagree.
-type writer struct {
+// tidwallLog is the real Log. After an error the library's index and its file may disagree.
+type tidwallLog struct {
 	log   *tidwall.Log
 	path  string
 	index uint64
+	// size is the most that the file can hold, counting writes that failed.
 	size  int64
 	cache *[]byte
 }
@@ -41,36 +39,37 @@ func readCache(log *tidwall.Log) *[]byte {
 	return reflect.NewAt(field.Type(), field.Addr().UnsafePointer()).Interface().(*[]byte)
 }
 
-func newWriter(dir string) (*writer, error) {
-	// Fresh options, since the library edits them. We sync by hand to see its time and its error.
+func (OS) CreateLog(dir string) (Log, error) {
+	// Fresh options, since the library edits them. The caller syncs, to see its time and its error.
 	log, err := tidwall.Open(dir, &tidwall.Options{NoSync: true, SegmentSize: math.MaxInt, DirPerms: dirPerm, FilePerms: filePerm})
 	if err != nil {
 		return nil, err
 	}
-	return &writer{log: log, path: filepath.Join(dir, logFile), cache: readCache(log)}, nil
+	return &tidwallLog{log: log, path: filepath.Join(dir, LogFile), cache: readCache(log)}, nil
 }
 
-func (w *writer) write(record []byte) error {
+func (l *tidwallLog) Append(record []byte) error {
 	b := buffers.Get().(*writeBuffers)
-	*w.cache = b.cache[:0]
+	*l.cache = b.cache[:0]
 	defer func() {
-		b.cache, *w.cache = *w.cache, nil
+		b.cache, *l.cache = *l.cache, nil
 		buffers.Put(b)
 	}()
+	var length [binary.MaxVarintLen64]byte
+	l.size += int64(binary.PutUvarint(length[:], uint64(len(record))) + len(record))
+	l.index++
 	b.batch.Clear()
-	w.index++
-	w.size += segment.EntrySize(len(record))
-	b.batch.Write(w.index, record)
-	return failpoint.Do(failpoint.WriteLog, w.path, func() error { return w.log.WriteBatch(&b.batch) })
+	b.batch.Write(l.index, record)
+	return l.log.WriteBatch(&b.batch)
 }
 
-func (w *writer) sync() error { return syncLog(w.path, w.log.Sync) }
+func (l *tidwallLog) Sync() error { return l.log.Sync() }
 
-// close leaves the first size bytes. If it fails to, the marker's extent still hides the rest.
-func (w *writer) close(size int64) error {
+func (l *tidwallLog) Close(size int64) error {
 	var err error
-	if size < w.size {
-		err = os.Truncate(w.path, size)
+	if size < l.size {
+		err = os.Truncate(l.path, size)
 	}
-	return errors.Join(err, w.log.Close())
+	// The library syncs as it closes.
+	return errors.Join(err, l.log.Close())
 }
