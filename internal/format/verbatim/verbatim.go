@@ -1,0 +1,99 @@
+// Package verbatim turns batches that were stored as they came into stored rows, with the parsers
+// that would have read them on arrival. It also decides how the careful reader's options are
+// stored beside such a batch.
+//
+// A Transcoder belongs to one goroutine.
+package verbatim
+
+import (
+	"fmt"
+	"io"
+	"maps"
+	"reflect"
+
+	"github.com/chproxy-wal/chproxy-wal/internal/format"
+	"github.com/chproxy-wal/chproxy-wal/internal/format/careful"
+	"github.com/chproxy-wal/chproxy-wal/segment"
+)
+
+// The names under which the careful reader's options are stored.
+const (
+	skipUnknown = "skip_unknown"
+	dateOrder   = "date_order"
+	decimalMark = "decimal_mark"
+)
+
+const maxReadSize = 256 << 10
+
+// CarefulStatement returns the statement under which a Transcoder reads a text as these options do.
+func CarefulStatement(o careful.Options) *segment.Statement {
+	settings := map[string]string{dateOrder: o.DateOrder, decimalMark: o.DecimalMark}
+	if o.SkipUnknown {
+		settings[skipUnknown] = "1"
+	}
+	maps.DeleteFunc(settings, func(_, value string) bool { return value == "" })
+	return &segment.Statement{Careful: true, Format: o.Format, Settings: settings}
+}
+
+// Transcoder reads verbatim batches under one schema.
+type Transcoder struct {
+	schema *format.Schema
+	limits format.Limits
+	// Neighbouring batches mostly share a statement, so the last one is kept with its plan.
+	statement *segment.Statement
+	plan      *format.Plan
+}
+
+// NewTranscoder returns a transcoder for the table that schema describes.
+func NewTranscoder(schema *format.Schema, limits format.Limits) *Transcoder {
+	return &Transcoder{schema: schema, limits: limits}
+}
+
+// Transcode writes a verbatim batch's data to dst as stored rows, and counts them. After an error,
+// what dst got is of no use. The error wraps format.ErrUnsure where only the server can read the batch.
+func (t *Transcoder) Transcode(dst io.Writer, batch segment.Meta, data io.Reader) (rows int, err error) {
+	s := batch.Statement
+	if s.Careful {
+		return t.transcodeCarefully(dst, batch, data)
+	}
+	if !reflect.DeepEqual(s, t.statement) {
+		for name := range s.Settings {
+			if !format.IsParseSetting(name) {
+				return 0, format.ErrUnsure
+			}
+		}
+		plan, err := format.NewPlan(t.schema, s.Format, s.Columns, s.Settings, t.limits)
+		if err != nil {
+			return 0, err
+		}
+		t.statement, t.plan = s, plan
+	}
+	result, err := t.plan.Transcode(dst, data, batch.Accepted)
+	return result.Rows, err
+}
+
+// transcodeCarefully reads rows that the careful route set aside. One bad row fails the batch.
+func (t *Transcoder) transcodeCarefully(dst io.Writer, batch segment.Meta, data io.Reader) (rows int, err error) {
+	s := batch.Statement
+	reader, err := careful.NewReader(t.schema, careful.Options{
+		Format: s.Format, SkipUnknown: s.Settings[skipUnknown] == "1", DateOrder: s.Settings[dateOrder],
+		DecimalMark: s.Settings[decimalMark], StopAtBad: true, NonUTF8IsBad: true, Limits: t.limits,
+	})
+	if err != nil {
+		return 0, err
+	}
+	for chunk, err := range careful.NewBuffer(reader).Chunks(data, min(batch.Size+1, maxReadSize), batch.Accepted) {
+		if err != nil {
+			return 0, err
+		}
+		if len(chunk.Bad) > 0 {
+			bad := chunk.Bad[0]
+			return 0, fmt.Errorf("line %d of the export, column %q, value %q: %s", bad.Line, bad.Column, bad.Value, bad.Cause)
+		}
+		if _, err := dst.Write(chunk.Data); err != nil {
+			return 0, err
+		}
+		rows += chunk.Rows
+	}
+	return rows, nil
+}
