@@ -9,7 +9,7 @@ import (
 	"time"
 	"unicode"
 
-	"github.com/chproxy-wal/chproxy-wal/wal"
+	"github.com/chproxy-wal/chproxy-wal/internal/ingest"
 )
 
 // pathHeader says which way a request went.
@@ -25,12 +25,16 @@ var (
 	yes            = []string{"1"}
 )
 
-// ack answers an insert whose batch is on disk. It returns the refusal for a wait that ran out.
-func (c *call) ack(q *query, receipt wal.Receipt, wait time.Duration) error {
-	h, rows := c.w.Header(), int64(c.batch.Rows)
-	h[pathHeader] = pathTranscoded
-	if c.batch.Statement != nil {
-		h[pathHeader], rows = pathVerbatim, receipt.Written
+// ack answers an insert that is on disk. It returns the refusal for a wait that ran out.
+func (q *query) ack(receipt ingest.Receipt, wait time.Duration) error {
+	h := q.w.Header()
+	switch {
+	case receipt.Empty:
+		h[pathHeader], wait = pathEmpty, 0
+	case receipt.Verbatim:
+		h[pathHeader] = pathVerbatim
+	default:
+		h[pathHeader] = pathTranscoded
 	}
 	if receipt.Duplicate {
 		h["X-Chproxy-Duplicate"] = yes
@@ -39,41 +43,30 @@ func (c *call) ack(q *query, receipt wal.Receipt, wait time.Duration) error {
 		h["X-Chproxy-Delivered"] = yes
 	}
 
-	// One string and one array hold all the values.
-	text := appendSummary(c.scratch[:0], rows, c.batch.Size)
-	summary := len(text)
-	text = strconv.AppendInt(append(append(text, receipt.Segment...), '/'), int64(receipt.Batch), 10)
-	all := string(text)
-	values := &[...]string{all[summary:], all[:summary], cmp.Or(printable(q.queryID), all[summary:])}
+	// The three values share one string and one array, which saves four allocations.
+	text := appendSummary(q.scratch[:0], receipt.Rows, receipt.Bytes)
+	split := len(text)
+	all := string(strconv.AppendInt(append(append(text, receipt.Segment...), '/'), int64(receipt.Batch), 10))
+	values := &[...]string{all[split:], all[:split], cmp.Or(printable(q.labels.queryID), all[split:])}
+	batch, summary, queryID := values[0:1:1], values[1:2:2], values[2:3:3]
 	if receipt.Segment != "" {
-		h["X-Chproxy-Batch"] = values[0:1:1]
-	} else if q.queryID == "" {
-		values[2] = rand.Text()
+		h["X-Chproxy-Batch"] = batch
+	} else if printable(q.labels.queryID) == "" {
+		queryID[0] = rand.Text()
 	}
 	if wait > 0 && !receipt.Delivered {
 		return stillQueued(wait)
 	}
-	c.writeAck(values[1:2:2], values[2:3:3])
+	h["X-ClickHouse-Summary"], h["X-ClickHouse-Query-Id"] = summary, queryID
+	h["Date"] = nil // no client reads it, and net/http would format it for each reply
+	q.w.WriteHeader(http.StatusOK)
 	return nil
 }
 
 // stillQueued answers a wait for delivery that ran out.
 func stillQueued(wait time.Duration) error {
-	return timedOut.because("ClickHouse has not confirmed the rows within %s. They are still queued and will be delivered; "+
+	return timedOut.errorf("ClickHouse has not confirmed the rows within %s. They are still queued and will be delivered; "+
 		"a repeat of this request stores them twice unless it has the same idempotency key", wait)
-}
-
-// ackNothing answers an insert of no rows.
-func (c *call) ackNothing(q *query) {
-	c.w.Header()[pathHeader] = pathEmpty
-	c.writeAck([]string{string(appendSummary(nil, 0, 0))}, []string{cmp.Or(printable(q.queryID), rand.Text())})
-}
-
-func (c *call) writeAck(summary, queryID []string) {
-	h := c.w.Header()
-	h["X-ClickHouse-Summary"], h["X-ClickHouse-Query-Id"] = summary, queryID
-	h["Date"] = nil // no client reads it, and net/http would format it for each reply
-	c.w.WriteHeader(http.StatusOK)
 }
 
 // appendSummary writes the fields that every version of ClickHouse sends.

@@ -2,8 +2,6 @@ package httpapi
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
 	"maps"
 	"mime"
 	"net/http"
@@ -14,23 +12,15 @@ import (
 
 	"github.com/go-chi/chi/v5"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/format/careful"
-	"github.com/chproxy-wal/chproxy-wal/internal/ops/metrics"
-	"github.com/chproxy-wal/chproxy-wal/internal/ops/report"
+	"github.com/chproxy-wal/chproxy-wal/internal/ingest"
 	"github.com/chproxy-wal/chproxy-wal/segment"
-)
-
-var (
-	badData      = fault{http.StatusBadRequest, 117, "INCORRECT_DATA", metrics.BadData}
-	wrongMethod  = fault{http.StatusMethodNotAllowed, 36, "BAD_ARGUMENTS", metrics.BadRequest}
-	unknownMedia = fault{http.StatusUnsupportedMediaType, 73, "UNKNOWN_FORMAT", metrics.BadRequest}
 )
 
 // The parameters of the careful routes. Any other is refused: a mistyped dry_run must not store rows.
 var (
 	callerParams   = []string{"database", "user", "password", "role"}
 	readingParams  = []string{"format", "skip_unknown", "date_order", "decimal_mark", "on_error", "dry_run"}
-	insertParams   = slices.Concat(readingParams, []string{waitParam, tokenSetting}, callerParams)
+	insertParams   = slices.Concat(readingParams, []string{waitParam, ingest.TokenSetting}, callerParams)
 	streamParams   = slices.Concat(readingParams, []string{"stream", "from", "acked"}, callerParams)
 	positionParams = slices.Concat([]string{"stream"}, callerParams)
 )
@@ -51,173 +41,139 @@ var carefulOrigins = http.NewCrossOriginProtection()
 
 func (s *Server) carefulRoutes(r chi.Router) {
 	r.Route("/v1/insert", func(r chi.Router) {
-		r.Post("/{table}", s.carefulRoute(insertParams, (*intake).insert))
+		r.Post("/{table}", s.carefulRoute(insertParams, s.serveInsert))
 		r.MethodNotAllowed(s.postOnly("POST"))
 	})
 	r.Route("/v1/stream", func(r chi.Router) {
-		r.Post("/{table}", s.carefulRoute(streamParams, (*intake).stream))
-		r.Get("/{table}", s.carefulRoute(positionParams, (*intake).position))
+		r.Post("/{table}", s.carefulRoute(streamParams, s.serveStream))
+		r.Get("/{table}", s.carefulRoute(positionParams, servePosition))
 		r.MethodNotAllowed(s.postOnly("GET, POST"))
 	})
 }
 
 func (s *Server) postOnly(allow string) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		c := s.begin(w, r)
-		defer c.end()
+		req := s.newRequest(w, r)
 		w.Header().Set("Allow", allow)
-		c.refuse(wrongMethod.because("rows are sent with POST; `curl -T` needs -X POST"), writeFailure)
+		s.refuse(&req, wrongMethod.errorf("rows are sent with POST; `curl -T` needs -X POST"), writeFailure)
 	}
 }
 
-// carefulRoute admits a request, serves it, and replies to its error.
-func (s *Server) carefulRoute(known []string, serve func(*intake) error) http.HandlerFunc {
+// carefulRoute prepares the insert that a request names, serves it, and replies to its error.
+// known lists the route's parameters.
+func (s *Server) carefulRoute(known []string, serve func(*request, url.Values, *ingest.CarefulInsert) error) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		in := &intake{call: s.begin(w, r)}
-		defer in.end()
-		defer in.dropBad()
-		err := in.prepare(known)
+		req := s.newRequest(w, r)
+		defer req.closeBody()
+		params, insert, err := s.prepareCareful(r, known)
 		if err == nil {
-			err = serve(in)
+			err = serve(&req, params, insert)
 		}
-		if err == nil {
-			return
+		if err != nil {
+			s.refuse(&req, err, writeFailure)
 		}
-		in.refuse(err, func(w http.ResponseWriter, r *refusal) {
-			if rows := badRowsOf(err); rows != nil {
-				writeJSON(w, r.status, report.Failure{Error: r.text, BadRows: rows})
-			} else {
-				writeFailure(w, r)
-			}
-		})
 	}
 }
 
-func (in *intake) prepare(known []string) (err error) {
-	if carefulOrigins.Check(in.r) != nil {
-		return denied.because("a request from another site's page is refused")
+func (s *Server) prepareCareful(r *http.Request, known []string) (url.Values, *ingest.CarefulInsert, error) {
+	if carefulOrigins.Check(r) != nil {
+		return nil, nil, ingest.Denied.Errorf("a request from another site's page is refused")
 	}
-	if in.params, err = parseParams(in.r.URL.RawQuery); err != nil {
-		return err
+	params, err := parseParams(r.URL.RawQuery)
+	if err != nil {
+		return nil, nil, err
 	}
-	for _, name := range slices.Sorted(maps.Keys(in.params)) {
+	for _, name := range slices.Sorted(maps.Keys(params)) {
 		if !slices.Contains(known, name) {
-			return badArgument.because("there is no parameter %.40q; this route takes %s", name, strings.Join(known, ", "))
+			return nil, nil, ingest.BadArgument.Errorf("there is no parameter %.40q; this route takes %s", name, strings.Join(known, ", "))
 		}
 	}
-	if in.reading, err = parseReading(in.params, in.header("Content-Type")); err != nil {
-		return err
-	}
-	in.options.Limits = in.st.formatLimits()
-	// Which database is the caller's default is for admit to find out.
-	const unnamed = "\x00"
-	table, err := segment.ParseTable(pathParam(in.r, "table"), cmp.Or(in.header("X-Clickhouse-Database"), in.params.Get("database"), unnamed))
+	options, err := parseCarefulOptions(params, header(r, "Content-Type"))
 	if err != nil {
-		return badArgument.because("%v", err)
+		return nil, nil, err
+	}
+	// ParseTable needs a default database, and only ingest can find out the caller's.
+	const unnamed = "\x00"
+	table, err := segment.ParseTable(pathParam(r, "table"), cmp.Or(namedDatabase(r, params), unnamed))
+	if err != nil {
+		return nil, nil, ingest.BadArgument.Errorf("%v", err)
 	}
 	if table.Database == unnamed {
 		table.Database = ""
 	}
-	if err := in.admitTo(table); err != nil {
-		return err
+	claim, err := readClaim(r, params)
+	if err != nil {
+		return nil, nil, err
 	}
-	if in.known, err = in.lookUp(in.catalog.Lookup); err != nil {
-		return err
+	caller, err := s.core.Identify(claim)
+	if err != nil {
+		return nil, nil, err
 	}
-	in.queue, err = in.store.Queue(in.table)
-	return err
+	insert, err := s.core.PrepareCareful(r.Context(), caller, table, options)
+	return params, insert, err
 }
 
-// admitTo asks for all columns, since a body may name any.
-func (in *intake) admitTo(table segment.Table) error {
-	who, err := in.st.identify(in.r, in.params)
+// serveInsert is POST /v1/insert/{table}.
+func (s *Server) serveInsert(req *request, params url.Values, insert *ingest.CarefulInsert) error {
+	options, err := req.writeOptions(params.Get(ingest.TokenSetting), params.Get(waitParam))
 	if err != nil {
 		return err
 	}
-	in.admission, err = in.admit(in.st, who, wish{table: table})
-	return err
+	if req.body, err = s.core.OpenBody(req.r.Context(), req.source()); err != nil {
+		return err
+	}
+	ack, err := insert.Write(req.r.Context(), req.body, options)
+	if err != nil {
+		return err
+	}
+	if options.Wait > 0 && !ack.Delivered && !ack.DryRun {
+		return stillQueued(options.Wait)
+	}
+	writeJSON(req.w, http.StatusOK, ack)
+	return nil
 }
 
-// reading is how a request wants its rows read.
-type reading struct {
-	options careful.Options
-	// assumed means that nothing named a format.
-	assumed            bool
-	quarantine, dryRun bool
-}
-
-func parseReading(params url.Values, contentType string) (r reading, err error) {
+func parseCarefulOptions(params url.Values, contentType string) (o ingest.CarefulOptions, err error) {
 	media, _, _ := mime.ParseMediaType(contentType) // one that cannot be parsed names nothing
 	switch name := params.Get("format"); {
 	case strings.HasPrefix(media, "multipart/"):
-		return r, unknownMedia.because("the rows must be the body itself, not a form: use `curl --data-binary @FILE`")
+		return o, unknownMedia.errorf("the rows must be the body itself, not a form: use `curl --data-binary @FILE`")
 	case name != "":
-		if r.options.Format = formats[strings.ToLower(name)]; r.options.Format == "" {
-			return r, badArgument.because("format must be json, csv or tsv, not %.40q", name)
+		if o.Reader.Format = formats[strings.ToLower(name)]; o.Reader.Format == "" {
+			return o, ingest.BadArgument.Errorf("format must be json, csv or tsv, not %.40q", name)
 		}
 	case formats[media] != "":
-		r.options.Format = formats[media]
+		o.Reader.Format = formats[media]
 	case strings.HasSuffix(media, "+json"):
-		r.options.Format = "json"
+		o.Reader.Format = "json"
 	case slices.Contains(vagueMedia, media):
-		r.options.Format, r.assumed = "json", true
+		o.Reader.Format, o.Hint = "json", "JSON was assumed, since neither the Content-Type nor ?format= names a format"
 	default:
-		return r, unknownMedia.because("the Content-Type %.80q is not JSON, CSV or TSV; if the body is, add ?format=json, csv or tsv", media)
+		return o, unknownMedia.errorf("the Content-Type %.80q is not JSON, CSV or TSV; if the body is, add ?format=json, csv or tsv", media)
 	}
 	switch policy := params.Get("on_error"); policy {
 	case "", "refuse":
 	case "quarantine":
-		r.quarantine = true
+		o.Quarantine = true
 	default:
-		return r, badArgument.because("on_error must be refuse or quarantine, not %.40q", policy)
+		return o, ingest.BadArgument.Errorf("on_error must be refuse or quarantine, not %.40q", policy)
 	}
-	r.options.DateOrder, r.options.DecimalMark = params.Get("date_order"), params.Get("decimal_mark")
-	if r.options.SkipUnknown, err = parseSwitch(params, "skip_unknown"); err != nil {
-		return r, err
+	o.Reader.DateOrder, o.Reader.DecimalMark = params.Get("date_order"), params.Get("decimal_mark")
+	if o.Reader.SkipUnknown, err = parseSwitch(params, "skip_unknown"); err != nil {
+		return o, err
 	}
-	r.dryRun, err = parseSwitch(params, "dry_run")
-	return r, err
+	o.DryRun, err = parseSwitch(params, "dry_run")
+	return o, err
 }
 
-// parseSwitch takes a name without a value for on.
+// parseSwitch reads a parameter that is 0 or 1. Without a value it is 1.
 func parseSwitch(params url.Values, name string) (bool, error) {
 	if !params.Has(name) {
 		return false, nil
 	}
 	on, err := strconv.ParseBool(cmp.Or(params.Get(name), "1"))
 	if err != nil {
-		return false, badArgument.because("%s must be 0 or 1", name)
+		return false, ingest.BadArgument.Errorf("%s must be 0 or 1", name)
 	}
 	return on, nil
-}
-
-// statement says how to read the same text again.
-func (r reading) statement() *segment.Statement {
-	settings := map[string]string{"date_order": r.options.DateOrder, "decimal_mark": r.options.DecimalMark}
-	if r.options.SkipUnknown {
-		settings["skip_unknown"] = "1"
-	}
-	maps.DeleteFunc(settings, func(_, value string) bool { return value == "" })
-	return &segment.Statement{Careful: true, Format: r.options.Format, Settings: settings}
-}
-
-// rowsRefusal is a refusal that names rows.
-type rowsRefusal struct {
-	*refusal
-	rows []report.BadRow
-}
-
-func (r rowsRefusal) Unwrap() error { return r.refusal }
-
-func badRowsOf(err error) []report.BadRow {
-	r, _ := errors.AsType[rowsRefusal](err)
-	return r.rows
-}
-
-// summarize words the first of count bad rows.
-func summarize(first report.BadRow, count int) string {
-	if count == 1 {
-		return first.Describe()
-	}
-	return fmt.Sprintf("%s (the first of %d bad rows)", first.Describe(), count)
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/go-chi/chi/v5"
 
+	"github.com/chproxy-wal/chproxy-wal/internal/ingest"
 	"github.com/chproxy-wal/chproxy-wal/internal/ingest/auth"
 	"github.com/chproxy-wal/chproxy-wal/internal/ops/report"
 	"github.com/chproxy-wal/chproxy-wal/segment"
@@ -45,18 +46,18 @@ func (s *Server) adminOnly(next http.Handler) http.Handler {
 	origins := http.NewCrossOriginProtection()
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		st := s.state.Load()
-		c, err := auth.Read(r, r.URL.Query())
+		c, err := readCredentials(r, r.URL.Query())
 		switch {
 		case origins.Check(r) != nil:
-			writeFailure(w, denied.because("a request from another site's page is refused"))
+			writeFailure(w, refusalOf(ingest.Denied.Errorf("a request from another site's page is refused")))
 		case err == nil && c.Token != "" && auth.Same(c.Token, st.Server.AdminToken.Reveal()):
 			next.ServeHTTP(w, r)
-		case err != nil || !st.isAccount(c):
+		case err != nil || !s.core.IsAccount(c):
 			// Not Basic: a browser would remember the password and add it to any page's requests.
 			w.Header().Set("WWW-Authenticate", "Bearer")
-			writeFailure(w, notAdmin.because("this route needs the proxy's ClickHouse user and password, or its admin token"))
+			writeFailure(w, notAdmin.errorf("this route needs the proxy's ClickHouse user and password, or its admin token"))
 		case c.Password == "" && isRebound(r):
-			writeFailure(w, denied.because("without a password, a browser must call the proxy by its IP address or as localhost"))
+			writeFailure(w, refusalOf(ingest.Denied.Errorf("without a password, a browser must call the proxy by its IP address or as localhost")))
 		default:
 			next.ServeHTTP(w, r)
 		}
@@ -109,9 +110,9 @@ func pathParam(r *http.Request, name string) string {
 }
 
 func (s *Server) parseTable(text string) (segment.Table, error) {
-	table, err := segment.ParseTable(text, s.catalog.Database())
+	table, err := segment.ParseTable(text, s.core.DefaultDatabase())
 	if err != nil {
-		return table, badArgument.because("%v", err)
+		return table, ingest.BadArgument.Errorf("%v", err)
 	}
 	return table, nil
 }
@@ -130,7 +131,7 @@ func (s *Server) tableFilter(r *http.Request) (string, error) {
 func parseDuration(name, text string) (time.Duration, error) {
 	d, err := time.ParseDuration(cmp.Or(text, "0"))
 	if err != nil || d < 0 {
-		return 0, badArgument.because("%s must be a duration such as 30s, not %.40q", name, text)
+		return 0, ingest.BadArgument.Errorf("%s must be a duration such as 30s, not %.40q", name, text)
 	}
 	return d, nil
 }
@@ -142,10 +143,10 @@ func (s *Server) shipments(r *http.Request) (none report.Shipments, err error) {
 		return none, err
 	}
 	if filter.Limit, err = strconv.Atoi(cmp.Or(params.Get("limit"), "0")); err != nil || filter.Limit < 0 {
-		return none, badArgument.because("limit must be a whole number")
+		return none, ingest.BadArgument.Errorf("limit must be a whole number")
 	}
 	if filter.Parts, err = strconv.ParseBool(cmp.Or(params.Get("parts"), "0")); err != nil {
-		return none, badArgument.because("parts must be 0 or 1")
+		return none, ingest.BadArgument.Errorf("parts must be 0 or 1")
 	}
 	return s.shipper.Shipments(r.Context(), filter), nil
 }
@@ -159,7 +160,7 @@ func (s *Server) flush(r *http.Request) (struct{}, error) {
 	ctx, cancel := context.WithTimeout(r.Context(), timeout)
 	defer cancel()
 	if err = s.shipper.Flush(ctx); err != nil && ctx.Err() != nil {
-		err = timedOut.because("rows are still queued after %s; they stay on disk, and the status says why", timeout)
+		err = timedOut.errorf("rows are still queued after %s; they stay on disk, and the status says why", timeout)
 	}
 	return struct{}{}, err
 }
@@ -207,7 +208,7 @@ func (s *Server) replay(r *http.Request) (report.Moved, error) {
 	for _, pair := range r.URL.Query()["rename"] {
 		from, to, ok := strings.Cut(pair, ":")
 		if !ok || from == "" {
-			return report.Moved{}, badArgument.because("rename must be old:new, or old: to leave a column out, not %.80q", pair)
+			return report.Moved{}, ingest.BadArgument.Errorf("rename must be old:new, or old: to leave a column out, not %.80q", pair)
 		}
 		rename[from] = to
 	}
@@ -218,7 +219,7 @@ func (s *Server) export(w http.ResponseWriter, r *http.Request) {
 	// Rows are their sender's text, which a browser must never take for a page of ours.
 	w.Header().Set("Content-Type", "application/octet-stream")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
-	out := &replyWriter{ResponseWriter: w, patience: s.state.Load().Limits.ReadTimeout.Std()}
+	out := &replyWriter{ResponseWriter: w, timeout: s.state.Load().Limits.ReadTimeout.Std()}
 	switch err := s.shipper.Export(out, pathParam(r, "id")); {
 	case err == nil:
 	case out.started:

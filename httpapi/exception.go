@@ -2,30 +2,29 @@ package httpapi
 
 import (
 	"encoding/binary"
-	"fmt"
 	"net/http"
 	"strconv"
 
 	"github.com/go-faster/city"
 	"github.com/pierrec/lz4/v4"
+
+	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
+	"github.com/chproxy-wal/chproxy-wal/internal/ingest"
 )
 
 // writeException replies in ClickHouse's form.
-func (c *call) writeException(w http.ResponseWriter, r *refusal) {
-	text := []byte(r.text + "\n")
-	if r.name != "" {
-		text = fmt.Appendf(nil, "Code: %d. DB::Exception: %s. (%s)\n", r.code, r.text, r.name)
-	}
+func (q *query) writeException(w http.ResponseWriter, r *refusal) {
+	text := []byte(r.Exception() + "\n")
 	// Under compress=1 the server sends errors in blocks too, once it knows the caller. clickhouse-go
 	// loses the message of one that comes as plain text.
-	if t := c.query.target; t != nil && isOn(t.params.Get("compress")) && !isWrongCredentials(r.code) {
+	if t := q.target; t != nil && ingest.IsOn(t.params.Get("compress")) && !clickhouse.Has(r.Code, clickhouse.WrongCredentials) {
 		text = asBlock(text)
 	}
 	h := w.Header()
 	h.Set("Content-Type", plainText)
 	h.Set("Content-Length", strconv.Itoa(len(text)))
 	h.Set("X-Content-Type-Options", "nosniff")
-	h["X-ClickHouse-Exception-Code"] = []string{strconv.Itoa(r.code)}
+	h["X-ClickHouse-Exception-Code"] = []string{strconv.Itoa(int(r.Code))}
 	switch r.status {
 	case http.StatusServiceUnavailable:
 		h.Set("Retry-After", "1")
@@ -36,7 +35,7 @@ func (c *call) writeException(w http.ResponseWriter, r *refusal) {
 	_, _ = w.Write(text) // fails only if the caller has left
 }
 
-// asBlock returns text as one of the blocks that package body draws, in LZ4, which is the one
+// asBlock returns text as a compressed block, as package body describes them. LZ4 is the one
 // method that every client reads.
 func asBlock(text []byte) []byte {
 	const headerSize, methodLZ4 = 9, 0x82

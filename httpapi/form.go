@@ -6,26 +6,26 @@ import (
 	"mime"
 	"mime/multipart"
 	"net/url"
-	"strconv"
 	"strings"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/format/statement"
+	"github.com/chproxy-wal/chproxy-wal/internal/ingest"
 )
 
 // maxFields bounds the fields of a multipart form. ClickHouse by default takes 128 KiB in each.
 const maxFields = 1 << 20
 
-// serveForm serves a multipart request. Its query and param_ fields go on where the URL ends. Its
+// runForm serves a multipart request. Its query and param_ fields go on where the URL ends. Its
 // files are external tables, which only the server can make use of.
-func (c *call) serveForm(q *query) error {
-	if err := c.open("", q.decoding); err != nil {
+func (s *Server) runForm(q *query, src ingest.Source) (err error) {
+	if q.body, err = s.core.OpenBody(q.r.Context(), src); err != nil {
 		return err
 	}
-	fields, files, err := c.readForm()
+	fields, files, err := readForm(q.body, header(q.r, "Content-Type"))
 	if err != nil {
 		return err
 	}
-	params, err := parseParams(c.r.URL.RawQuery)
+	params, err := parseParams(q.rawParams)
 	if err != nil {
 		return err
 	}
@@ -33,33 +33,30 @@ func (c *call) serveForm(q *query) error {
 	for name, values := range fields {
 		params[name] = append(params[name], values...)
 	}
-	head, _ := statement.Parse([]byte(text), true, (&target{params: params}).parameter)
+	head, _ := statement.Parse([]byte(text), true, parametersOf(params).lookUp)
 	if head.Kind != statement.Insert || files {
-		q.Kind, q.Temporary = head.Kind, head.Temporary
-		return c.forward(q)
+		q.head = head
+		return s.forward(q)
 	}
 
-	// The same insert as a plain request needs no other code.
+	// From here on the text is the insert's body, and the fields are among its parameters.
 	params.Del("query")
-	params.Del("decompress")
-	c.closeBody()
-	c.r = c.r.Clone(c.r.Context())
-	c.r.URL.RawQuery, c.r.ContentLength = params.Encode(), int64(len(text))
-	c.r.Header.Set("Content-Length", strconv.Itoa(len(text)))
-	c.r.Header.Del("Content-Type")
-	c.r.Header.Del("Content-Encoding")
-	c.wire = wire{body: strings.NewReader(text)}
-	return c.serve()
+	q.closeBody()
+	q.fromForm = true
+	if err := s.findTarget(q, params.Encode()); err != nil {
+		return err
+	}
+	return s.runStatement(q, ingest.Source{Reader: strings.NewReader(text), Size: int64(len(text)), Arrived: q.arrived})
 }
 
 // readForm reads the fields up to the first file, or else the whole body.
-func (c *call) readForm() (fields url.Values, files bool, err error) {
-	_, attributes, _ := mime.ParseMediaType(c.header("Content-Type")) // without a boundary, NextPart fails
-	form, room := multipart.NewReader(c, attributes["boundary"]), int64(maxFields)
+func readForm(body io.Reader, contentType string) (fields url.Values, files bool, err error) {
+	_, attributes, _ := mime.ParseMediaType(contentType) // without a boundary, NextPart fails
+	form, room := multipart.NewReader(body, attributes["boundary"]), int64(maxFields)
 	for fields = (url.Values{}); ; {
 		part, err := form.NextPart()
 		if err == io.EOF { //nolint:errorlint // a wrapped EOF is a form that was cut off
-			_, err = io.Copy(io.Discard, c)
+			_, err = io.Copy(io.Discard, body)
 			return fields, false, err
 		}
 		if err == nil && part.FileName() != "" {
@@ -69,14 +66,14 @@ func (c *call) readForm() (fields url.Values, files bool, err error) {
 		if err == nil {
 			value, err = io.ReadAll(io.LimitReader(part, room+1))
 		}
-		if _, ours := errors.AsType[*refusal](err); ours {
+		if _, ours := errors.AsType[*ingest.Error](err); ours {
 			return nil, false, err
 		} else if err != nil {
-			return nil, false, badArgument.because("Cannot read the multipart form: %v", err)
+			return nil, false, ingest.BadArgument.Errorf("Cannot read the multipart form: %v", err)
 		}
 		name := part.FormName()
 		if room -= int64(len(name) + len(value) + 1); room < 0 {
-			return nil, false, tooLarge.because("The form's fields have more than %d bytes", maxFields)
+			return nil, false, ingest.TooLarge.Errorf("The form's fields have more than %d bytes", maxFields)
 		}
 		if name == "query" || strings.HasPrefix(name, "param_") {
 			fields.Add(name, string(value))

@@ -14,6 +14,7 @@ import (
 
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
 	"github.com/chproxy-wal/chproxy-wal/internal/format/statement"
+	"github.com/chproxy-wal/chproxy-wal/internal/ingest"
 )
 
 // maxHeld is the size up to which a forwarded body is held whole, so that it can be sent again.
@@ -22,110 +23,114 @@ const maxHeld = 64 << 10
 // silent takes ReverseProxy's messages about broken replies, which the caller sees for itself.
 var silent = stdlog.New(io.Discard, "", 0)
 
+var errNoReply error = ingest.Unreachable.Errorf("There is no reply from ClickHouse")
+
 // forward streams a query to ClickHouse under the caller's own credentials, and the reply back.
-func (c *call) forward(q *query) error {
-	switch {
-	case q.who.role == producer:
-		return denied.because("A producer's token allows only INSERT ... FORMAT and INSERT ... VALUES")
-	case q.Kind == statement.Use:
-		return notOffered.because("USE is not supported, since queued inserts do not run in a session: " +
+func (s *Server) forward(q *query) error {
+	if err := q.target.caller.MayForward(); err != nil {
+		return err
+	}
+	if q.head.Kind == statement.Use {
+		return notSupported.errorf("USE is not supported, since queued inserts do not run in a session: " +
 			"name the database in the statement, the database parameter or the X-ClickHouse-Database header")
 	}
-	params, err := c.forwardedParams(q)
+	params, err := q.forwardedParams()
 	if err != nil {
 		return err
 	}
-	c.dropBatch()
-	c.spool.Rewind(int64(q.bodyAt))
-	c.spool.Forget()
-	held, err := io.ReadAll(io.LimitReader(&c.spool, maxHeld+1))
+	body := q.body.PassOn(q.bodyAt)
+	held, err := io.ReadAll(io.LimitReader(body, maxHeld+1))
 	if err != nil {
 		return err
 	}
 	// With none up, the first may have come back since it was last probed.
-	endpoint := cmp.Or(c.cluster.Pick(), c.cluster.Endpoints()[0])
+	endpoint := cmp.Or(s.cluster.Pick(), s.cluster.Endpoints()[0])
 	transport := endpoint.Transport()
-	var rest *lentReader
+	var rest *detachableReader
 	if len(held) > maxHeld {
-		rest = &lentReader{src: &c.spool}
-		defer func() { _ = rest.takeBack() }() // its error matters only where there is no reply
+		rest = &detachableReader{src: body}
+		defer func() { _ = rest.detach() }() // its error matters only where there is no reply
 		// If the server answered early, net/http would otherwise read the body's rest from under us.
-		c.w.Header().Set("Connection", "close")
-	} else if request := c.keptRequest(q, params, held); request != nil {
-		transport = &keeper{
-			Server: c.Server, endpoint: endpoint, credentials: q.who.Credentials, request: request,
-			queryID: q.queryID, creates: q.Kind == statement.CreateIfNotExists,
+		q.w.Header().Set("Connection", "close")
+	} else if request := s.keptRequest(q, params, held); request != nil {
+		transport = &replayTransport{
+			endpoint: endpoint, logins: s.logins, answers: s.answers, log: s.log,
+			credentials: q.target.caller.Credentials(), request: request,
+			queryID: q.labels.queryID, creates: q.head.Kind == statement.CreateIfNotExists,
 		}
 	}
 
-	ddl := q.Kind == statement.DDL || q.Kind == statement.CreateIfNotExists
+	ddl := q.head.Kind == statement.DDL || q.head.Kind == statement.CreateIfNotExists
 	proxy := httputil.ReverseProxy{
 		Transport: transport, ErrorLog: silent,
 		Rewrite: func(p *httputil.ProxyRequest) {
-			aim(p.Out, endpoint, params)
-			setBody(p.Out, held, rest, q.Kind == statement.Read || q.Kind == statement.Metadata)
+			address(p.Out, endpoint, params)
+			if q.fromForm {
+				p.Out.Header.Del("Content-Type")
+			}
+			setBody(p.Out, held, rest, q.head.Kind == statement.Read || q.head.Kind == statement.Metadata)
 		},
 		ModifyResponse: func(reply *http.Response) error {
-			if ddl = c.noteReply(q, reply) && ddl; ddl {
-				c.catalog.Invalidate()
+			if ddl = s.noteReply(q, reply) && ddl; ddl {
+				s.core.NoteDDL()
 			}
 			return nil
 		},
 		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, failure error) { err = failure },
 	}
-	out := &replyWriter{ResponseWriter: c.w, patience: c.st.Limits.ReadTimeout.Std()}
+	out := &replyWriter{ResponseWriter: q.w, timeout: q.state.Limits.ReadTimeout.Std()}
 	defer func() {
 		// Once more, since a statement may outlast its reply's header, or run with no reply at all.
 		if ddl {
-			c.catalog.Invalidate()
+			s.core.NoteDDL()
 		}
 	}()
-	proxy.ServeHTTP(out, c.r)
+	proxy.ServeHTTP(out, q.r)
 	if err == nil {
 		return nil
 	}
 	if rest != nil {
-		if own := rest.takeBack(); own != nil {
+		if own := rest.detach(); own != nil {
 			return own
 		}
 	}
 	endpoint.Suspect()
-	return unreachable.because("There is no reply from ClickHouse")
+	return errNoReply
 }
 
 // noteReply does what must be done before the caller learns the outcome of its statement. It
 // reports whether the statement may have run.
-func (c *call) noteReply(q *query, reply *http.Response) bool {
+func (s *Server) noteReply(q *query, reply *http.Response) bool {
 	if reply.Header.Get(pathHeader) == pathReplayed[0] {
-		c.metrics.Replayed.Inc()
+		s.metrics.Replayed.Inc()
 		return false
 	}
-	c.metrics.Forwarded.Inc()
+	s.metrics.Forwarded.Inc()
 	reply.Header[pathHeader] = pathDirect
-	if (q.Kind == statement.Set || q.Temporary) && reply.StatusCode == http.StatusOK {
-		c.noteSessionState(q)
+	if (q.head.Kind == statement.Set || q.head.Temporary) && reply.StatusCode == http.StatusOK {
+		s.noteSessionState(q)
 	}
-	return !isWrongCredentials(exceptionCode(reply))
+	return !clickhouse.Has(exceptionCode(reply), clickhouse.WrongCredentials)
 }
 
-func (c *call) forwardedParams(q *query) (url.Values, error) {
-	params, err := parseParams(c.r.URL.RawQuery)
+func (q *query) forwardedParams() (url.Values, error) {
+	params, err := parseParams(q.rawParams)
 	if err != nil {
 		return nil, err
 	}
 	params.Del(waitParam)
 	params.Del("decompress")
-	// A DESCRIBE must mean the table that the insert after it means.
-	if database := c.st.ClickHouse.Database; database != "" && q.database == "" && q.who.role == account {
+	if database := q.target.caller.ImpliedDatabase(); database != "" {
 		params.Set("database", database)
 	}
-	if key := c.header("Idempotency-Key"); key != "" && q.Kind == statement.Insert && !params.Has(tokenSetting) {
-		params.Set(tokenSetting, key)
+	if key := header(q.r, "Idempotency-Key"); key != "" && q.head.Kind == statement.Insert && !params.Has(ingest.TokenSetting) {
+		params.Set(ingest.TokenSetting, key)
 	}
 	return params, nil
 }
 
-func aim(out *http.Request, endpoint *clickhouse.Endpoint, params url.Values) {
+// address points a request at an endpoint.
+func address(out *http.Request, endpoint *clickhouse.Endpoint, params url.Values) {
 	out.URL, out.Host = endpoint.URL(), ""
 	out.URL.Path += "/"
 	out.URL.RawQuery = params.Encode()
@@ -136,7 +141,7 @@ func aim(out *http.Request, endpoint *clickhouse.Endpoint, params url.Values) {
 }
 
 // setBody makes held and then rest, which may be nil, the body.
-func setBody(out *http.Request, held []byte, rest *lentReader, repeatable bool) {
+func setBody(out *http.Request, held []byte, rest *detachableReader, repeatable bool) {
 	out.TransferEncoding, out.ContentLength = nil, int64(len(held))
 	switch {
 	case rest != nil:
@@ -154,14 +159,15 @@ func setBody(out *http.Request, held []byte, rest *lentReader, repeatable bool) 
 	}
 }
 
-// lentReader lets the transport, whose goroutine may outlive the request, read pooled buffers.
-type lentReader struct {
+// detachableReader gives a request's body to the transport, whose goroutine may outlive the
+// request and must not read the body's pooled buffers then.
+type detachableReader struct {
 	mu  sync.Mutex
 	src io.Reader
 	err error
 }
 
-func (l *lentReader) Read(p []byte) (int, error) {
+func (l *detachableReader) Read(p []byte) (int, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.src == nil {
@@ -174,19 +180,19 @@ func (l *lentReader) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// takeBack ends the loan, and returns the source's error if it had one.
-func (l *lentReader) takeBack() error {
+// detach makes later reads fail, and returns the source's error if it had one.
+func (l *detachableReader) detach() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.src = nil
 	return l.err
 }
 
-// replyWriter writes a reply of any length to a caller who may stop reading only for so long.
+// replyWriter writes a reply of any length, and fails if the caller reads nothing for timeout.
 type replyWriter struct {
 	http.ResponseWriter
-	patience time.Duration
-	started  bool
+	timeout time.Duration
+	started bool
 }
 
 func (w *replyWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
@@ -206,7 +212,7 @@ func (w *replyWriter) WriteHeader(status int) {
 func (w *replyWriter) Write(p []byte) (int, error) {
 	w.started = true
 	control := http.NewResponseController(w.ResponseWriter)
-	_ = control.SetWriteDeadline(time.Now().Add(w.patience)) // the write fails too
+	_ = control.SetWriteDeadline(time.Now().Add(w.timeout)) // the write fails too
 	n, err := w.ResponseWriter.Write(p)
 	if err == nil {
 		// Flushed under the deadline, which must not run on while the source is quiet.

@@ -2,22 +2,33 @@ package httpapi
 
 import (
 	"bytes"
-	"cmp"
-	"io"
+	"errors"
 	"net/http"
 	"slices"
 	"strings"
 
+	"github.com/chproxy-wal/chproxy-wal/internal/format/body"
 	"github.com/chproxy-wal/chproxy-wal/internal/format/statement"
+	"github.com/chproxy-wal/chproxy-wal/internal/ingest"
 )
 
-// query is a request on ClickHouse's interface, with its statement found.
+// maxPooledScratch keeps the buffer of a long statement from being held for ever.
+const maxPooledScratch = 64 << 10
+
+// query is a request on ClickHouse's interface.
 type query struct {
-	*target
-	labels
-	statement.Statement
-	// bodyAt and dataAt are where the body and an insert's rows start in the call's text.
-	bodyAt, dataAt int
+	request
+	// rawParams are the URL's parameters, and those of a form if fromForm is set.
+	rawParams string
+	// fromForm means that body holds the text of a form's query, and not the form.
+	fromForm bool
+	target   *target
+	labels   labels
+	head     statement.Statement
+	// bodyAt is where the HTTP body starts in the text of body, after what came in the URL.
+	bodyAt int
+	// scratch is reused by the next query.
+	scratch []byte
 }
 
 // serveQuery is ClickHouse's HTTP interface.
@@ -26,79 +37,99 @@ func (s *Server) serveQuery(w http.ResponseWriter, r *http.Request) {
 		serveOK(w, r)
 		return
 	}
-	c := s.begin(w, r)
-	defer c.end()
-	if err := c.serve(); err != nil {
-		c.refuse(err, c.writeException)
+	q, _ := s.idleQueries.Get().(*query)
+	q.request = s.newRequest(w, r)
+	defer func() {
+		q.closeBody()
+		if *q = (query{scratch: q.scratch[:0]}); cap(q.scratch) <= maxPooledScratch {
+			s.idleQueries.Put(q)
+		}
+	}()
+	if err := s.runQuery(q); err != nil {
+		s.refuse(&q.request, err, q.writeException)
 	}
 }
 
-func (c *call) serve() (err error) {
-	post := c.r.Method == http.MethodPost
-	if post && c.r.ContentLength == 0 && c.r.ProtoMajor == 1 && c.header("Content-Length") == "" {
-		return noLength.because("A POST needs a Content-Length header or chunked encoding")
+func (s *Server) runQuery(q *query) error {
+	r := q.r
+	if r.Method == http.MethodPost && r.ContentLength == 0 && r.ProtoMajor == 1 && header(r, "Content-Length") == "" {
+		return noLength.errorf("A POST needs a Content-Length header or chunked encoding")
 	}
-	q := &c.query
-	*q = query{}
-	if q.target, q.labels, err = c.findTarget(); err != nil {
+	if err := s.findTarget(q, r.URL.RawQuery); err != nil {
 		return err
 	}
-	q.queryID = cmp.Or(q.queryID, c.header("X-Clickhouse-Query-Id"))
+	src := q.source()
+	src.Blocks, src.SkipChecksums = q.target.blocks, q.target.skipChecksums
+	if strings.HasPrefix(header(r, "Content-Type"), "multipart/form-data") {
+		return s.runForm(q, src)
+	}
+	return s.runStatement(q, src)
+}
 
+// runStatement finds the statement in the URL or in src, and queues it or passes it on.
+func (s *Server) runStatement(q *query, src ingest.Source) (err error) {
+	if q.target.head == nil {
+		src.Prefix, q.bodyAt = q.target.prefix, len(q.target.prefix)
+	}
+	if q.body, err = s.core.OpenBody(q.r.Context(), src); err != nil {
+		return err
+	}
+	if q.target.head != nil {
+		q.head = *q.target.head
+	} else if q.head, err = q.readStatement(); err != nil {
+		return err
+	}
 	switch {
-	case strings.HasPrefix(c.header("Content-Type"), "multipart/form-data"):
-		return c.serveForm(q)
-	case q.head != nil:
-		q.Statement = *q.head
-		err = c.open("", q.decoding)
-	default:
-		if err = c.open(q.prefix, q.decoding); err == nil {
-			q.Statement, err = c.readStatement(q.target)
-			q.bodyAt, q.dataAt = len(q.prefix), q.Data
+	case q.head.Kind != statement.Insert:
+		return s.forward(q)
+	case q.r.Method != http.MethodPost:
+		return readOnly.errorf("Cannot execute query in readonly mode: over HTTP, an insert needs the method POST")
+	case s.hasSessionState(q):
+		return s.forward(q)
+	}
+	err = s.insert(q)
+	if direct, ok := errors.AsType[*ingest.DirectError](err); ok {
+		if err = s.forward(q); errors.Is(err, errNoReply) {
+			return ingest.Unreachable.Errorf("%v, and %v", err, direct)
 		}
 	}
-	switch {
-	case err != nil:
+	return err
+}
+
+// insert queues the query's rows and acknowledges them.
+func (s *Server) insert(q *query) error {
+	options, err := q.writeOptions(q.labels.token, q.target.wait)
+	if err != nil {
 		return err
-	case q.Kind != statement.Insert:
-		return c.forward(q)
-	case !post:
-		return readOnly.because("Cannot execute query in readonly mode: over HTTP, an insert needs the method POST")
-	case c.hasSessionState(q):
-		return c.forward(q)
 	}
-	return c.insert(q)
+	options.Parameters = q.target.parameters
+	insert, err := s.core.Prepare(q.r.Context(), q.target.caller, q.head)
+	if err != nil {
+		return err
+	}
+	receipt, err := insert.Write(q.r.Context(), q.body, options)
+	if err != nil {
+		return err
+	}
+	return q.ack(receipt, options.Wait)
 }
 
 // readStatement reads no more of the text than it takes to tell what the query is.
-func (c *call) readStatement(t *target) (statement.Statement, error) {
-	text := c.scratch[:0]
+func (q *query) readStatement() (statement.Statement, error) {
+	text := q.scratch[:0]
 	for size := 4 << 10; ; size *= 2 {
 		text = slices.Grow(text, size-len(text))
-		n, complete, err := fill(c, text[len(text):size])
+		n, complete, err := body.Fill(q.body, text[len(text):size])
 		if err != nil {
 			return statement.Statement{}, err
 		}
 		text = text[:len(text)+n]
-		c.scratch = text
+		q.scratch = text
 		if complete && len(bytes.TrimSpace(text)) == 0 {
-			return statement.Statement{}, badSyntax.because("Empty query")
+			return statement.Statement{}, badSyntax.errorf("Empty query")
 		}
-		if head, ok := statement.Parse(text, complete, t.parameter); ok {
+		if head, ok := statement.Parse(text, complete, q.target.parameters.lookUp); ok {
 			return head, nil
 		}
 	}
-}
-
-// fill reads until p is full or src ends. io.ReadFull would not tell src's end from its being cut.
-func fill(src io.Reader, p []byte) (n int, ended bool, err error) {
-	for n < len(p) && err == nil {
-		var more int
-		more, err = src.Read(p[n:])
-		n += more
-	}
-	if err == io.EOF {
-		return n, true, nil
-	}
-	return n, false, err
 }

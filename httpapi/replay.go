@@ -14,8 +14,12 @@ import (
 	"strings"
 	"time"
 
+	"github.com/ClickHouse/ch-go/proto"
+	"github.com/rs/zerolog"
+
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
 	"github.com/chproxy-wal/chproxy-wal/internal/format/statement"
+	"github.com/chproxy-wal/chproxy-wal/internal/ingest"
 	"github.com/chproxy-wal/chproxy-wal/internal/ingest/answers"
 	"github.com/chproxy-wal/chproxy-wal/internal/ingest/auth"
 )
@@ -29,21 +33,21 @@ var keptHeaders = []string{"Content-Type", "Content-Encoding", "X-Clickhouse-For
 
 // keptRequest lists all that the answer to a query depends on but the credentials. It returns nil
 // if the answer is not to be kept.
-func (c *call) keptRequest(q *query, params url.Values, text []byte) []string {
+func (s *Server) keptRequest(q *query, params url.Values, text []byte) []string {
 	switch {
-	case c.hasSessionState(q),
-		q.Kind != statement.Metadata && q.Kind != statement.CreateIfNotExists,
-		q.Kind == statement.CreateIfNotExists && answers.MayHoldSecret(append([]byte(q.prefix), text...)),
-		strings.HasPrefix(c.header("Content-Type"), "multipart/"):
+	case s.hasSessionState(q),
+		q.head.Kind != statement.Metadata && q.head.Kind != statement.CreateIfNotExists,
+		q.head.Kind == statement.CreateIfNotExists && answers.MayHoldSecret(append([]byte(q.target.prefix), text...)),
+		strings.HasPrefix(header(q.r, "Content-Type"), "multipart/"):
 		return nil
 	}
-	request := []string{c.r.Method, string(text), c.header("Accept-Encoding"), c.header("X-Clickhouse-Database"), c.header("X-Clickhouse-Format")}
+	request := []string{q.r.Method, string(text), header(q.r, "Accept-Encoding"), header(q.r, "X-Clickhouse-Database"), header(q.r, "X-Clickhouse-Format")}
 	for _, name := range slices.Sorted(maps.Keys(params)) {
 		switch name {
-		case "user", "password", "quota_key", "query_id", "session_id", "log_comment", "max_execution_time", tokenSetting:
+		case "user", "password", "quota_key", "query_id", "session_id", "log_comment", "max_execution_time", ingest.TokenSetting:
 			// max_execution_time is here since clickhouse-go sends what is left of its deadline.
 		default:
-			if secretName.MatchString(name) {
+			if ingest.IsSecretName(name) {
 				return nil
 			}
 			request = append(append(request, name, strconv.Itoa(len(params[name]))), params[name]...)
@@ -52,28 +56,32 @@ func (c *call) keptRequest(q *query, params url.Values, text []byte) []string {
 	return request
 }
 
-// keeper is a transport for one query. It keeps the server's answer, and gives the kept one when
+// replayTransport sends one query. It keeps the server's answer, and gives the kept one when
 // the server gives none.
-type keeper struct {
-	*Server
-	endpoint    *clickhouse.Endpoint
+type replayTransport struct {
+	endpoint *clickhouse.Endpoint
+	logins   *auth.Logins
+	answers  *answers.Store
+	log      zerolog.Logger
+
 	credentials auth.Credentials
-	request     []string
-	queryID     string
-	// creates marks a CREATE. On a server that is merely slow it may have work to do.
+	// request is the result of keptRequest.
+	request []string
+	queryID string
+	// creates marks a CREATE. A server that is merely slow may be running it, so it is waited for.
 	creates bool
 }
 
-// fetched is a reply with the start of its body, or the lack of one.
+// fetched is a reply with the start of its body, or the error in its place.
 type fetched struct {
 	reply *http.Response
 	start []byte
 	err   error
 }
 
-func (k *keeper) RoundTrip(out *http.Request) (*http.Response, error) {
-	if k.endpoint.Err() != nil {
-		if reply := k.kept(out); reply != nil {
+func (t *replayTransport) RoundTrip(out *http.Request) (*http.Response, error) {
+	if t.endpoint.Err() != nil {
+		if reply := t.kept(out); reply != nil {
 			return reply, nil
 		}
 	}
@@ -81,26 +89,26 @@ func (k *keeper) RoundTrip(out *http.Request) (*http.Response, error) {
 	ctx, cancel := context.WithCancel(out.Context())
 	context.AfterFunc(out.Context(), cancel)
 	done := make(chan fetched, 1)
-	go func() { done <- k.fetch(out.WithContext(ctx)) }()
+	go func() { done <- t.fetch(out.WithContext(ctx)) }()
 
 	var f fetched
 	select {
 	case f = <-done:
 	case <-time.After(replayAfter):
-		if reply := k.kept(out); reply != nil && (!k.creates || k.endpoint.Ping(ctx) != nil) {
+		if reply := t.kept(out); reply != nil && (!t.creates || t.endpoint.Ping(ctx) != nil) {
 			cancel()
 			if f = <-done; f.err == nil {
 				_ = f.reply.Body.Close()
 			}
-			k.endpoint.Suspect()
+			t.endpoint.Suspect()
 			return reply, nil
 		}
 		f = <-done
 	}
 
 	if f.err != nil || isOutage(f.reply) {
-		k.endpoint.Suspect()
-		if reply := k.kept(out); reply != nil {
+		t.endpoint.Suspect()
+		if reply := t.kept(out); reply != nil {
 			if f.err == nil {
 				_ = f.reply.Body.Close()
 			}
@@ -108,12 +116,12 @@ func (k *keeper) RoundTrip(out *http.Request) (*http.Response, error) {
 		}
 		return f.reply, f.err
 	}
-	k.learn(f)
+	t.learn(f)
 	return f.reply, nil
 }
 
-func (k *keeper) fetch(out *http.Request) fetched {
-	reply, err := k.endpoint.Transport().RoundTrip(out)
+func (t *replayTransport) fetch(out *http.Request) fetched {
+	reply, err := t.endpoint.Transport().RoundTrip(out)
 	if err != nil {
 		return fetched{err: err}
 	}
@@ -129,25 +137,25 @@ func (k *keeper) fetch(out *http.Request) fetched {
 	return fetched{reply: reply, start: start}
 }
 
-func exceptionCode(reply *http.Response) int {
+func exceptionCode(reply *http.Response) proto.Error {
 	code, _ := strconv.Atoi(reply.Header.Get("X-Clickhouse-Exception-Code"))
-	return code
+	return proto.Error(code)
 }
 
 // isOutage reports whether a reply comes from a gateway, or from a server too busy to answer.
 func isOutage(reply *http.Response) bool {
 	code := exceptionCode(reply)
-	return code == 0 && reply.StatusCode >= http.StatusInternalServerError || isOverload(code)
+	return code == 0 && reply.StatusCode >= http.StatusInternalServerError || clickhouse.Has(code, clickhouse.Overload)
 }
 
 // learn keeps a good answer, and forgets what the server now refuses.
-func (k *keeper) learn(f fetched) {
+func (t *replayTransport) learn(f fetched) {
 	switch code := exceptionCode(f.reply); {
-	case isWrongCredentials(code):
-		k.logins.Revoke(k.credentials)
+	case clickhouse.Has(code, clickhouse.WrongCredentials):
+		t.logins.Revoke(t.credentials)
 	case code != 0 || f.reply.StatusCode != http.StatusOK:
-		if login := k.logins.Recall(k.credentials); login != "" {
-			k.answers.Forget(answers.NewKey(login, k.request...))
+		if login := t.logins.Recall(t.credentials); login != "" {
+			t.answers.Forget(answers.NewKey(login, t.request...))
 		}
 	case len(f.start) <= answers.MaxBody && !bytes.Contains(f.start, []byte("DB::Exception")):
 		answer := answers.Answer{Header: map[string]string{}, Body: f.start}
@@ -156,19 +164,19 @@ func (k *keeper) learn(f fetched) {
 				answer.Header[name] = value
 			}
 		}
-		if err := k.answers.Put(answers.NewKey(k.logins.Confirm(k.credentials), k.request...), answer); err != nil {
-			k.log.Debug().Err(err).Msg("cannot keep an answer for an outage")
+		if err := t.answers.Put(answers.NewKey(t.logins.Confirm(t.credentials), t.request...), answer); err != nil {
+			t.log.Debug().Err(err).Msg("cannot keep an answer for an outage")
 		}
 	}
 }
 
 // kept returns the kept answer as a reply, or nil.
-func (k *keeper) kept(out *http.Request) *http.Response {
-	login := k.logins.Recall(k.credentials)
+func (t *replayTransport) kept(out *http.Request) *http.Response {
+	login := t.logins.Recall(t.credentials)
 	if login == "" {
 		return nil
 	}
-	answer, ok := k.answers.Get(answers.NewKey(login, k.request...))
+	answer, ok := t.answers.Get(answers.NewKey(login, t.request...))
 	if !ok {
 		return nil
 	}
@@ -177,7 +185,7 @@ func (k *keeper) kept(out *http.Request) *http.Response {
 		h.Set(name, value)
 	}
 	h.Set("Content-Length", strconv.Itoa(len(answer.Body)))
-	h.Set("X-Clickhouse-Query-Id", cmp.Or(printable(k.queryID), rand.Text()))
+	h.Set("X-Clickhouse-Query-Id", cmp.Or(printable(t.queryID), rand.Text()))
 	h.Set("X-Clickhouse-Summary", string(appendSummary(nil, 0, 0)))
 	return &http.Response{
 		StatusCode: http.StatusOK, Header: h, Request: out,

@@ -1,14 +1,12 @@
 // Package httpapi is the proxy's HTTP front end: ClickHouse's own interface on "/", the /v1
 // routes, health and metrics.
 //
-// It promises that a queued insert gets its 200 only after the fsync of the whole request, that a
-// request is stored whole or not at all, and that a caller can do nothing through the proxy that
-// its credentials do not allow. Rows are shipped under the proxy's account; all other queries run
-// under the caller's.
+// It turns requests into calls of package ingest, and receipts and errors into replies. A queued
+// insert gets its 200 only after the fsync of the whole request. Every other query is passed on
+// under the caller's own credentials.
 //
-// An insert passes through these files: target (the URL and the credentials), query (the
-// statement), admit, route (plan, layout and queue), insert and ack. What is not queued goes to
-// forward.
+// An insert on "/" passes through target.go (the URL and the credentials), query.go (the statement
+// and the calls of ingest) and ack.go. What is not queued goes to forward.go.
 //
 // A Server is safe for concurrent use. It starts no goroutine that outlives a request.
 package httpapi
@@ -20,7 +18,7 @@ import (
 	"net/http"
 	"net/http/pprof"
 	"path/filepath"
-	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -28,11 +26,11 @@ import (
 	"github.com/go-chi/chi/v5/middleware"
 	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/rs/zerolog"
-	"golang.org/x/sync/semaphore"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse/catalog"
 	"github.com/chproxy-wal/chproxy-wal/internal/config"
+	"github.com/chproxy-wal/chproxy-wal/internal/ingest"
 	"github.com/chproxy-wal/chproxy-wal/internal/ingest/answers"
 	"github.com/chproxy-wal/chproxy-wal/internal/ingest/auth"
 	"github.com/chproxy-wal/chproxy-wal/internal/ops/metrics"
@@ -42,7 +40,7 @@ import (
 	"github.com/chproxy-wal/chproxy-wal/wal"
 )
 
-// cacheSize bounds each of the caches of targets, routes and sessions.
+// cacheSize bounds each of the caches of targets and sessions.
 const cacheSize = 4096
 
 // Shipper is the delivering side, as the control routes need it.
@@ -73,51 +71,41 @@ type Options struct {
 
 // Server is an http.Handler. It sets its own deadlines for reading bodies and writing replies.
 type Server struct {
-	store   *wal.Store
-	catalog *catalog.Catalog
+	core    *ingest.Core
 	cluster *clickhouse.Cluster
 	shipper Shipper
 	metrics *metrics.Metrics
 	log     zerolog.Logger
 
-	logins  *auth.Keeper
+	// logins and answers let a known caller's handshake be answered in an outage.
+	logins  *auth.Logins
 	answers *answers.Store
 	// sessions holds the last use of those that have settings or tables of their own.
 	sessions *lru.Cache[segment.Key, time.Time]
-	// memory is the bytes in flight, of which there are capacity.
-	memory   *semaphore.Weighted
-	capacity int64
 
 	// streamsEnd is done once endStreams has been called.
 	streamsEnd context.Context
 	endStreams context.CancelFunc
 
-	router chi.Router
-	state  atomic.Pointer[state]
+	router      chi.Router
+	idleQueries sync.Pool
+	state       atomic.Pointer[state]
 }
 
-// digest keys a cache, so that its keys have one size and hold no secret.
-type digest = [sha256.Size]byte
-
-// state is a configuration with all that was decided under it.
+// state is a configuration, and the targets that were read under it. Their keys are digests, which
+// have one size and hold no secret.
 type state struct {
 	*config.Config
-	// anonymous is set if some producer needs no token.
-	anonymous bool
-	targets   *lru.Cache[digest, *target]
-	routes    *lru.Cache[digest, *route]
+	targets *lru.Cache[[sha256.Size]byte, *target]
 }
 
 // New returns a server. It keeps logins and answers in the data directory, which the Store must
 // already have locked.
 func New(o Options) (*Server, error) {
 	s := &Server{
-		store: o.Store, catalog: o.Catalog, cluster: o.Cluster, shipper: o.Shipper, metrics: o.Metrics, log: o.Log,
+		cluster: o.Cluster, shipper: o.Shipper, metrics: o.Metrics, log: o.Log,
 		sessions: newCache[segment.Key, time.Time](),
-		capacity: int64(o.Config.Limits.MaxInFlight),
 	}
-	s.streamsEnd, s.endStreams = context.WithCancel(context.Background())
-	s.memory = semaphore.NewWeighted(s.capacity)
 	var err error
 	if s.logins, err = auth.Open(filepath.Join(o.Config.Storage.Dir, "logins"), o.Log); err != nil {
 		return nil, err
@@ -125,6 +113,11 @@ func New(o Options) (*Server, error) {
 	if s.answers, err = answers.Open(filepath.Join(o.Config.Storage.Dir, "answers")); err != nil {
 		return nil, err
 	}
+	s.core = ingest.New(ingest.Options{
+		Config: o.Config, Store: o.Store, Catalog: o.Catalog, Cluster: o.Cluster, Logins: s.logins, Metrics: o.Metrics,
+	})
+	s.streamsEnd, s.endStreams = context.WithCancel(context.Background())
+	s.idleQueries.New = func() any { return &query{scratch: make([]byte, 0, 4<<10)} }
 	s.Reload(o.Config)
 	s.router = s.newRouter()
 	return s, nil
@@ -132,12 +125,9 @@ func New(o Options) (*Server, error) {
 
 // Reload applies cfg to the requests that start from now on. limits.max_in_flight stays as it was.
 func (s *Server) Reload(cfg *config.Config) {
-	s.state.Store(&state{
-		Config:    cfg,
-		anonymous: slices.ContainsFunc(cfg.Producers, func(p config.Producer) bool { return p.Token == "" }),
-		targets:   newCache[digest, *target](),
-		routes:    newCache[digest, *route](),
-	})
+	// The core comes first, so that no new target holds a caller identified under the old configuration.
+	s.core.Reload(cfg)
+	s.state.Store(&state{Config: cfg, targets: newCache[[sha256.Size]byte, *target]()})
 }
 
 func newCache[K comparable, V any]() *lru.Cache[K, V] {
@@ -146,7 +136,7 @@ func newCache[K comparable, V any]() *lru.Cache[K, V] {
 }
 
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	// The router copies the request to give it a context, which a one-row insert would feel.
+	// The router copies the request to give it a context, which would slow a one-row insert.
 	if r.Method == http.MethodPost && r.URL.Path == "/" {
 		s.serveQuery(w, r)
 		return
@@ -192,13 +182,13 @@ func serveOK(w http.ResponseWriter, _ *http.Request) {
 }
 
 func serveNotFound(w http.ResponseWriter, _ *http.Request) {
-	writeFailure(w, notFound.because("there is no such route: ClickHouse's interface is at / and the status page at /ui/"))
+	writeFailure(w, notFound.errorf("there is no such route: ClickHouse's interface is at / and the status page at /ui/"))
 }
 
 // serveReady says whether rows can be stored, which does not depend on ClickHouse.
 func (s *Server) serveReady(w http.ResponseWriter, r *http.Request) {
-	if err := s.store.Ready(); err != nil {
-		http.Error(w, storeRefusal(err).text, http.StatusServiceUnavailable)
+	if err := s.core.Ready(); err != nil {
+		http.Error(w, ingest.AsError(err).Text, http.StatusServiceUnavailable)
 		return
 	}
 	serveOK(w, r)

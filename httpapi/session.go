@@ -10,24 +10,26 @@ import (
 const maxSessionIdle = time.Hour
 
 // sessionKey names the query's session. ClickHouse keeps sessions apart by user.
-func (q *query) sessionKey() segment.Key { return segment.NewKey(q.who.User, q.session) }
+func (q *query) sessionKey() segment.Key {
+	return segment.NewKey(q.target.caller.Credentials().User, q.labels.session)
+}
 
 // noteSessionState records that the query has given its session a setting or a table. From then
 // on only the server knows what the session's inserts mean.
-func (c *call) noteSessionState(q *query) {
-	if q.session != "" {
-		c.sessions.Add(q.sessionKey(), c.start)
+func (s *Server) noteSessionState(q *query) {
+	if q.labels.session != "" {
+		s.sessions.Add(q.sessionKey(), q.arrived)
 	}
 }
 
 // hasSessionState reports whether the query must run in its session, and counts as a use of it.
-func (c *call) hasSessionState(q *query) bool {
-	if q.session == "" {
+func (s *Server) hasSessionState(q *query) bool {
+	if q.labels.session == "" {
 		return false
 	}
-	used, ok := c.sessions.Peek(q.sessionKey())
-	if ok = ok && c.start.Sub(used) <= maxSessionIdle; ok {
-		c.noteSessionState(q)
+	used, ok := s.sessions.Peek(q.sessionKey())
+	if ok = ok && q.arrived.Sub(used) <= maxSessionIdle; ok {
+		s.noteSessionState(q)
 	}
 	return ok
 }

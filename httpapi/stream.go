@@ -2,358 +2,187 @@ package httpapi
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
+	"encoding/json"
 	"io"
 	"net/http"
-	"slices"
+	"net/url"
 	"strconv"
+	"strings"
 	"time"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse/catalog"
+	"github.com/chproxy-wal/chproxy-wal/internal/ingest"
 	"github.com/chproxy-wal/chproxy-wal/internal/ops/report"
-	"github.com/chproxy-wal/chproxy-wal/segment"
-	"github.com/chproxy-wal/chproxy-wal/wal"
 )
 
-const (
-	// A stream's batch is cut at this size, or so long after its first row.
-	streamBatchBytes = 1 << 20
-	streamBatchDelay = 100 * time.Millisecond
-	// roomPoll is how often a stream tries a full log again.
-	roomPoll      = 200 * time.Millisecond
-	maxStreamName = 1024
-)
+const maxStreamName = 1024
 
 // EndStreams makes every stream store and acknowledge the whole rows that it has read, and end
 // with a 503. It refuses new ones. Without it, http.Server.Shutdown would wait for them for ever.
 func (s *Server) EndStreams() { s.endStreams() }
 
-// stream is an open POST /v1/stream/{table}. One goroutine owns it; feed reads for it and acks
-// writes for it, so that it can cut a batch whatever the sender does.
-type stream struct {
-	*intake
-	// name is zero for a stream that has none.
-	name segment.Key
-	// held is the log's position as this stream last saw it. It is less than the acknowledged rows
-	// only where the log has forgotten them.
-	held int64
-	// state is what the next line of the reply says.
-	state report.Progress
-	// used is how much of the body the reader has consumed, and cutAt where the open batch began.
-	used, cutAt int64
-	batchBytes  int
-
-	acks *ackWriter
-	// due fires when the open batch is old enough. It is nil while there is none.
-	due <-chan time.Time
-}
-
-// position is GET /v1/stream/{table}.
-func (in *intake) position() error {
-	name, err := in.streamName()
+// servePosition is GET /v1/stream/{table}.
+func servePosition(req *request, params url.Values, insert *ingest.CarefulInsert) error {
+	name, err := streamName(params)
 	if err != nil {
 		return err
-	} else if name == (segment.Key{}) {
-		return badArgument.because("name the stream: ?stream=NAME")
+	} else if name == "" {
+		return ingest.BadArgument.Errorf("name the stream: ?stream=NAME")
 	}
-	writeJSON(in.w, http.StatusOK, report.Progress{Rows: in.queue.Position(name)})
+	writeJSON(req.w, http.StatusOK, report.Progress{Rows: insert.Position(name)})
 	return nil
 }
 
-func (in *intake) streamName() (segment.Key, error) {
-	switch name := in.params.Get("stream"); {
-	case name == "" && (in.params.Has("stream") || in.params.Has("from") || in.params.Has("acked")), len(name) > maxStreamName:
-		return segment.Key{}, badArgument.because("to be resumed, a stream needs a name of 1 to %d bytes: ?stream=NAME", maxStreamName)
-	case name == "":
-		return segment.Key{}, nil
-	default:
-		return segment.NewKey("stream", name), nil
-	}
-}
-
-// stream is POST /v1/stream/{table}. It returns only the errors that come before the body is touched.
-func (in *intake) stream() error {
-	s, err := newStream(in)
-	if err != nil {
-		return err
-	}
-	feed, err := in.startFeed()
-	if err != nil {
-		return err
-	}
-	s.acks = newAckWriter(in.w, in.wire.patience)
-	if err = s.resume(); err == nil {
-		err = s.run(feed)
-	}
-	s.finish(err)
-
-	// Closing on a sender who is still writing would reset the connection, and the last line with
-	// it. Some read only after their last byte, which is worth waiting for if it is known to come.
-	patience := linger
-	if in.r.ContentLength > 0 && in.streamsEnd.Err() == nil {
-		patience = in.wire.patience
-	}
-	feed.stop(patience)
-	return nil
-}
-
-func newStream(in *intake) (s *stream, err error) {
+// serveStream is POST /v1/stream/{table}. It returns only the errors that come before the stream
+// is open. Later ones are the reply's last line.
+func (s *Server) serveStream(req *request, params url.Values, insert *ingest.CarefulInsert) error {
+	w, r := req.w, req.r
 	switch {
-	case in.streamsEnd.Err() != nil:
-		return nil, wal.ErrClosed
-	case in.header("Idempotency-Key") != "":
-		return nil, badArgument.because("a stream takes no Idempotency-Key; ?stream=NAME&from=0 makes a repeat of it safe")
-	case in.header("X-Chproxy-Wait") != "":
-		return nil, badArgument.because("a stream cannot wait for delivery; use /v1/insert")
+	case s.streamsEnd.Err() != nil:
+		return ingest.ErrShuttingDown
+	case header(r, "Idempotency-Key") != "":
+		return ingest.BadArgument.Errorf("a stream takes no Idempotency-Key; ?stream=NAME&from=0 makes a repeat of it safe")
+	case header(r, "X-Chproxy-Wait") != "":
+		return ingest.BadArgument.Errorf("a stream cannot wait for delivery; use /v1/insert")
 	}
-	s = &stream{intake: in, state: report.Progress{DryRun: in.dryRun}}
-	if s.name, err = in.streamName(); err != nil {
-		return nil, err
-	}
-	// Several batches must fit the quota at once, however small it is.
-	quota := in.st.Storage.MaxDisk
-	quota = min(quota, cmp.Or(in.st.Table(in.table.String()).MaxDisk, in.st.Storage.MaxDiskPerTable, quota))
-	s.batchBytes = int(min(streamBatchBytes, quota/8))
-	in.options.StopAtBad = !in.quarantine && !in.dryRun
-	// In a log, a stray byte says nothing about the lines around it.
-	in.options.NonUTF8IsBad = true
-	return s, in.startReading()
-}
-
-// resume passes over the rows of a named stream that are held, and tells the sender their number.
-func (s *stream) resume() error {
-	if s.name == (segment.Key{}) {
-		// The status waits a moment, so that a short body gets the one that it deserves.
-		s.due = time.After(streamBatchDelay)
-		return nil
-	}
-	from, err1 := strconv.ParseUint(cmp.Or(s.params.Get("from"), "0"), 10, 62)
-	acked, err2 := strconv.ParseUint(cmp.Or(s.params.Get("acked"), "0"), 10, 62)
-	if err1 != nil || err2 != nil {
-		return badArgument.because("from and acked must be numbers of rows")
-	}
-	s.held = s.queue.Position(s.name)
-	s.state.Rows = max(s.held, int64(acked))
-	switch rows := s.state.Rows; {
-	case rows > 0 && !s.params.Has("from"):
-		// Either guess would lose or double rows for half of all senders.
-		return conflict.because("this stream has %d rows already: add from=0 if the body repeats them, or from=%[1]d if it follows them", rows)
-	case int64(from) > rows:
-		return conflict.because("from=%d would leave a gap: this stream has %d rows. If more were acknowledged, "+
-			"it has been forgotten since; say how many with acked=", from, rows)
-	}
-	s.reader.Skip(s.state.Rows - int64(from))
-	s.acks.start(s.state)
-	return nil
-}
-
-// run returns nil at the body's regular end. It may leave rows to be committed.
-func (s *stream) run(feed *feed) error {
-	for {
-		select {
-		case piece := <-feed.pieces:
-			s.unread = append(s.unread, piece.text...)
-			feed.next()
-			// Only a body that ended properly ends its last row.
-			final := errors.Is(piece.err, io.EOF)
-			if err := s.absorb(final); err != nil || final {
-				return s.verdict(err)
-			} else if piece.err != nil {
-				return piece.err
-			}
-		case <-s.due:
-			if err := s.cut(); err != nil {
-				return err
-			}
-			s.acks.start()
-			// A stream that has gone quiet may stay so, and should hold little meanwhile.
-			s.unread, s.out = slices.Clone(s.unread), nil
-		case <-s.streamsEnd.Done():
-			return wal.ErrClosed
-		}
-	}
-}
-
-// absorb takes the whole rows of the unread text. It returns early where the stream must end.
-func (s *stream) absorb(final bool) error {
-	if err := s.follow(s.lookUp(s.catalog.Lookup)); err != nil {
+	name, err := streamName(params)
+	if err != nil {
 		return err
 	}
-	text := s.unread
-	for refreshed := false; ; {
-		chunk, misfit, fault := s.decode(text, final, time.Now())
-		if misfit && !refreshed {
-			refreshed = true
-			if fresh, err := s.lookUp(s.catalog.Refresh); err == nil && fresh != s.known {
-				s.reader.Rewind()
-				if err := s.follow(fresh, nil); err != nil {
-					return err
-				}
-				continue
-			}
-		}
-		if s.batch == nil && chunk.Rows+len(chunk.Bad) > 0 {
-			s.start, s.due = time.Now(), time.After(streamBatchDelay)
-			s.batch = segment.NewBatch()
-		}
-		text, s.used = text[chunk.Used:], s.used+int64(chunk.Used)
-		if err := s.take(chunk); err != nil {
-			return err
-		}
-		switch {
-		case fault != nil:
-			return fault
-		case s.seenEnough(), s.options.StopAtBad && s.badCount > 0:
-			return s.verdict(nil)
-		case s.isFull():
-			if err := s.cut(); err != nil {
-				return err
-			}
-		}
-		if chunk.Used == 0 {
-			s.keepUnread(text)
-			return nil
-		}
-	}
-}
-
-func (s *stream) isFull() bool {
-	if s.batch == nil {
-		return false
-	}
-	// Text counts too, since the sender keeps it until the ack.
-	return s.batch.Size >= s.batchBytes || s.bad != nil && s.bad.Size >= s.batchBytes || s.used-s.cutAt >= streamBatchBytes
-}
-
-// follow goes on under the table's present schema. The rows read so far keep the old one's layout.
-func (s *stream) follow(fresh *catalog.Table, err error) error {
-	if err != nil || fresh == s.known {
-		return err
-	}
-	if err := s.cut(); err != nil {
-		return err
-	}
-	s.known = fresh
-	s.reader.SetSchema(fresh.Schema)
-	return nil
-}
-
-// cut commits the open batch and tells the sender.
-func (s *stream) cut() error {
-	moved, err := s.commit()
-	if moved {
-		s.acks.post(s.state)
-		s.state.BadRows = nil
-	}
-	return err
-}
-
-// commit stores the open batch. After an error the batch is gone, and the stream must end.
-func (s *stream) commit() (moved bool, err error) {
-	if s.due = nil; s.batch == nil {
-		return false, nil
-	}
-	defer func() {
-		s.dropBatch()
-		// Without quarantine, bad rows are kept for the refusal.
-		if s.quarantine {
-			s.dropBad()
-		}
-		s.decoders, s.counted, s.cutAt = 0, 0, s.used
-		s.release(int64(len(s.unread)))
-	}()
-	setAside := 0
-	if s.quarantine {
-		setAside = s.badCount
-	}
-	reach := s.state.Rows + int64(s.batch.Rows+setAside)
-	if reach == s.state.Rows {
-		return false, nil
-	}
-	if !s.dryRun {
-		if err := s.storeBatch(reach); err != nil {
-			return false, err
-		}
-	}
-	s.state.Rows = reach
-	if s.name != (segment.Key{}) {
-		s.state.Bytes, s.state.InArray = s.used, s.reader.InArray()
-	}
-	if setAside > 0 {
-		s.state.Quarantined, s.state.BadRows = s.state.Quarantined+int64(setAside), s.firstBad
-	}
-	return true, nil
-}
-
-func (s *stream) storeBatch(reach int64) error {
-	// A stream outlives verdicts and configurations, and must not outlive its caller's rights.
-	if current := s.Server.state.Load(); current != s.st || !s.until.IsZero() && time.Now().After(s.until) {
-		s.st = current
-		if err := s.admitTo(s.table); err != nil {
-			return err
-		}
-	}
-	origin := ""
-	if s.name != (segment.Key{}) {
-		// It is 0 again after a silence longer than the log's memory.
-		position := s.queue.Position(s.name)
-		if position != s.held && position != 0 {
-			return wal.ErrPosition
-		}
-		s.batch.Stream, s.batch.Position, s.batch.Reach = s.name, position, reach
-		origin = fmt.Sprint(s.name, s.state.Rows)
-	}
-	setAside := func() error {
-		_, err := s.setAside(origin)
-		return err
-	}
-	if err := s.whenRoom(setAside); err != nil || s.batch.Rows == 0 && origin == "" {
-		return err
-	}
-	s.held = reach
-	return s.whenRoom(func() error {
-		_, err := s.append(s.queue, s.layout(), 0)
-		return err
+	stream, err := insert.OpenStream(r.Context(), ingest.StreamOptions{
+		Source: &req.wire, Encoding: header(r, "Content-Encoding"), Name: name, Stop: s.streamsEnd.Done(),
 	})
+	if err != nil {
+		return err
+	}
+	timeout := req.state.Limits.ReadTimeout.Std()
+	defer func() {
+		// Closing on a sender who is still writing would reset the connection and lose the last line.
+		// Some senders read only after their last byte, so wait longer for a body of known length.
+		linger := lingerTimeout
+		if r.ContentLength > 0 && s.streamsEnd.Err() == nil {
+			linger = timeout
+		}
+		setReadDeadline(w, time.Now().Add(linger))
+		stream.Close()
+		_, _ = io.Copy(io.Discard, &req.wire)
+	}()
+	startDuplex(req)
+
+	acks := newAckWriter(w, timeout)
+	last := report.Progress{DryRun: insert.DryRun()}
+	from, err := parseResume(params)
+	if err == nil {
+		last, err = stream.Run(r.Context(), from, acks)
+	}
+	if last.Done = err == nil; !last.Done {
+		refused := refusalOf(err)
+		s.countRefusal(refused, 0, 0)
+		// Bytes is left out, since the text that was read may go beyond the stored rows.
+		last.Error, last.Status, last.Bytes, last.BadRows = refused.Text, refused.status, 0, refused.BadRows
+	}
+	acks.finish(last)
+	return nil
 }
 
-// whenRoom repeats store while the log is full. Nothing is read meanwhile, which slows the sender.
-func (s *stream) whenRoom(store func() error) error {
-	for told := (time.Time{}); ; {
-		err := store()
-		if !errors.Is(err, wal.ErrFull) && !errors.Is(err, wal.ErrTooManyTables) {
-			return err
-		}
-		// Repeated, because only a failed write shows that the sender has left.
-		if time.Since(told) >= time.Second {
-			told = time.Now()
-			waiting := s.state
-			waiting.Waiting = err.Error()
-			s.acks.post(waiting)
-		}
-		select {
-		case <-time.After(roomPoll):
-		case <-s.r.Context().Done():
-			return err
-		case <-s.streamsEnd.Done():
-			return wal.ErrClosed
-		}
+// startDuplex lets the reply begin while the body is being read, and lets the sender be silent for
+// any time. TCP's keep-alive finds one that has vanished.
+func startDuplex(req *request) {
+	_ = http.NewResponseController(req.w).EnableFullDuplex() // HTTP/2 has no other mode
+	req.wire.timeout = 0
+	setReadDeadline(req.w, time.Time{})
+	// net/http would leave this out if our reply came before its first read, and curl would then send nothing.
+	if strings.EqualFold(header(req.r, "Expect"), "100-continue") && req.r.ProtoAtLeast(1, 1) {
+		req.w.WriteHeader(http.StatusContinue)
 	}
 }
 
-// finish stores the whole rows that came before the end, whatever its cause, and writes the last line.
-func (s *stream) finish(cause error) {
-	if _, err := s.commit(); err != nil {
-		cause = err
+// streamName returns "" for a stream that has no name.
+func streamName(params url.Values) (string, error) {
+	name := params.Get("stream")
+	if name == "" && (params.Has("stream") || params.Has("from") || params.Has("acked")) || len(name) > maxStreamName {
+		return "", ingest.BadArgument.Errorf("to be resumed, a stream needs a name of 1 to %d bytes: ?stream=NAME", maxStreamName)
 	}
-	last := s.state
-	if last.Done = cause == nil; !last.Done {
-		r := refusalOf(cause)
-		s.metrics.Refused(r.reason, 0, 0)
-		s.log.Debug().Int("status", r.status).Str("reason", string(r.reason)).Int64("rows", last.Rows).Msg("stream ended early")
-		// The consumed text may go beyond the stored rows.
-		last.Error, last.Status, last.Bytes, last.BadRows = r.text, r.status, 0, badRowsOf(cause)
+	return name, nil
+}
+
+func parseResume(params url.Values) (ingest.Resume, error) {
+	from, err1 := strconv.ParseUint(cmp.Or(params.Get("from"), "0"), 10, 62)
+	acked, err2 := strconv.ParseUint(cmp.Or(params.Get("acked"), "0"), 10, 62)
+	if err1 != nil || err2 != nil {
+		return ingest.Resume{}, ingest.BadArgument.Errorf("from and acked must be numbers of rows")
 	}
-	s.acks.finish(last)
+	return ingest.Resume{From: int64(from), HasFrom: params.Has("from"), Acked: int64(acked)}, nil
+}
+
+// ackWriter is an ingest.Reporter. It writes on a goroutine of its own, because many clients read
+// nothing while they send, and the stream must go on for them.
+type ackWriter struct {
+	w       http.ResponseWriter
+	timeout time.Duration
+	// lines is nil until the status is sent.
+	lines chan report.Progress
+	done  chan struct{}
+}
+
+func newAckWriter(w http.ResponseWriter, timeout time.Duration) *ackWriter {
+	w.Header().Set("Connection", "close")
+	return &ackWriter{w: w, timeout: timeout}
+}
+
+// Start sends the 200, once, and with it lines that no later one may replace.
+func (a *ackWriter) Start(first ...report.Progress) {
+	if a.lines != nil {
+		return
+	}
+	h := a.w.Header()
+	h.Set("Content-Type", "application/x-ndjson")
+	h.Set("X-Content-Type-Options", "nosniff")
+	h.Set("Cache-Control", "no-store")
+	h.Set("X-Accel-Buffering", "no")
+	a.w.WriteHeader(http.StatusOK)
+	a.lines, a.done = make(chan report.Progress, 1), make(chan struct{})
+	go func() {
+		defer close(a.done)
+		// A failed write ends the request's context.
+		control, encoder := http.NewResponseController(a.w), json.NewEncoder(a.w)
+		for _, line := range first {
+			_ = encoder.Encode(line)
+		}
+		_ = control.Flush()
+		for line := range a.lines {
+			_ = encoder.Encode(line)
+			_ = control.Flush()
+		}
+	}()
+}
+
+// Post sends a line, or replaces the one that waits to be sent.
+func (a *ackWriter) Post(line report.Progress) {
+	a.Start()
+	select {
+	case unsent := <-a.lines:
+		if line.Error == "" {
+			line.BadRows = append(unsent.BadRows, line.BadRows...)
+			line.BadRows = line.BadRows[:min(len(line.BadRows), ingest.MaxBadRows)]
+		}
+	default:
+	}
+	a.lines <- line
+}
+
+// finish writes the last line. An error that comes before the 200 gets its own status.
+func (a *ackWriter) finish(last report.Progress) {
+	control := http.NewResponseController(a.w)
+	_ = control.SetWriteDeadline(time.Now().Add(a.timeout)) // the write fails too
+	if a.lines == nil && last.Error != "" {
+		if last.Status == http.StatusServiceUnavailable {
+			a.w.Header().Set("Retry-After", "1")
+		}
+		writeJSON(a.w, last.Status, last)
+		_ = control.Flush() // fails only if the caller has left
+		return
+	}
+	a.Post(last)
+	close(a.lines)
+	<-a.done
 }

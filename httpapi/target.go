@@ -3,14 +3,13 @@ package httpapi
 import (
 	"cmp"
 	"crypto/sha256"
-	"fmt"
+	"net/http"
 	"net/url"
 	"strconv"
 	"strings"
-	"sync/atomic"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/format/body"
 	"github.com/chproxy-wal/chproxy-wal/internal/format/statement"
+	"github.com/chproxy-wal/chproxy-wal/internal/ingest"
 )
 
 // maxCachedTarget keeps URLs that carry data out of the cache.
@@ -18,31 +17,28 @@ const maxCachedTarget = 2 << 10
 
 // target is what a URL and the credentials say. Producers repeat both, so it is cached.
 type target struct {
-	params   url.Values
-	who      caller
-	database string
+	params     url.Values
+	parameters parameters
+	caller     *ingest.Caller
 	// prefix is the part of the query's text that precedes the body.
-	prefix   string
-	settings map[string]string
-	decoding body.Options
-	wait     string
-	// scope stands for all in here that a route depends on.
-	scope digest
-
-	// head is set if the URL holds an insert's whole statement and none of its data. Then route
-	// spares such requests the second lookup.
-	head  *statement.Statement
-	route atomic.Pointer[route]
+	prefix string
+	// head is set if the URL holds an insert's whole statement and none of its data. Its Data
+	// offset is then 0, the start of the body.
+	head *statement.Statement
+	wait string
+	// blocks and skipChecksums are those of ingest.Source.
+	blocks, skipChecksums bool
 }
 
-// labels are the parameters that may differ in each of a producer's requests.
+// labels are the URL parameters that may differ in each of a producer's requests, and so are kept
+// out of a target.
 type labels struct{ queryID, session, token string }
 
-// findTarget reads the request's URL and credentials.
-func (c *call) findTarget() (*target, labels, error) {
+// findTarget sets the query's target and labels, from encoded URL parameters and the headers.
+func (s *Server) findTarget(q *query, rawParams string) error {
 	var l labels
-	key := c.scratch[:0]
-	for pair := range strings.SplitSeq(c.r.URL.RawQuery, "&") {
+	key := q.scratch[:0]
+	for pair := range strings.SplitSeq(rawParams, "&") {
 		name, value, _ := strings.Cut(pair, "=")
 		var label *string
 		switch name {
@@ -50,7 +46,7 @@ func (c *call) findTarget() (*target, labels, error) {
 			label = &l.queryID
 		case "session_id":
 			label = &l.session
-		case tokenSetting:
+		case ingest.TokenSetting:
 			label = &l.token
 		default:
 			key = append(append(key, pair...), '&')
@@ -58,31 +54,33 @@ func (c *call) findTarget() (*target, labels, error) {
 		}
 		var err error
 		if *label, err = url.QueryUnescape(value); err != nil {
-			return nil, l, errBadURL
+			return errBadURL
 		}
 	}
-	stable := len(key)
-	key = strconv.AppendBool(append(key, '\n'), c.st.isLocal(c.r))
+	paramsEnd := len(key)
+	key = strconv.AppendBool(append(key, '\n'), isLocal(q.r))
 	for _, name := range targetHeaders {
-		key = appendField(key, c.header(name))
+		key = ingest.AppendField(key, header(q.r, name))
 	}
-	c.scratch = key
+	q.scratch = key
 
 	sum := sha256.Sum256(key)
-	t, ok := c.st.targets.Get(sum)
+	t, ok := q.state.targets.Get(sum)
 	if !ok {
 		var err error
-		if t, err = c.newTarget(string(key[:stable])); err != nil {
-			return nil, l, err
+		if t, err = s.newTarget(q.r, string(key[:paramsEnd])); err != nil {
+			return err
 		}
 		if len(key) <= maxCachedTarget {
-			c.st.targets.Add(sum, t)
+			q.state.targets.Add(sum, t)
 		}
 	}
 	// A name that was spelled with escapes is among the cached parameters.
 	l.session = cmp.Or(l.session, t.params.Get("session_id"))
-	l.token = cmp.Or(l.token, t.params.Get(tokenSetting))
-	return t, l, nil
+	l.token = cmp.Or(l.token, t.params.Get(ingest.TokenSetting))
+	l.queryID = cmp.Or(l.queryID, header(q.r, "X-Clickhouse-Query-Id"))
+	q.rawParams, q.target, q.labels = rawParams, t, l
+	return nil
 }
 
 // targetHeaders are all the headers that newTarget reads.
@@ -91,7 +89,7 @@ var targetHeaders = [...]string{
 }
 
 // errBadURL does not quote the URL, which may hold a password.
-var errBadURL = badArgument.because("The URL has a %% that starts no escape, or too many parameters")
+var errBadURL = ingest.BadArgument.Errorf("The URL has a %% that starts no escape, or too many parameters")
 
 // parseParams differs from url.ParseQuery in taking a semicolon for text, as ClickHouse does.
 func parseParams(query string) (url.Values, error) {
@@ -102,46 +100,53 @@ func parseParams(query string) (url.Values, error) {
 	return params, nil
 }
 
-func (c *call) newTarget(query string) (*target, error) {
-	params, err := parseParams(query)
+func (s *Server) newTarget(r *http.Request, rawParams string) (*target, error) {
+	params, err := parseParams(rawParams)
 	if err != nil {
 		return nil, err
 	}
-	t := &target{
-		params:   params,
-		database: cmp.Or(c.header("X-Clickhouse-Database"), params.Get("database")),
-		wait:     params.Get(waitParam),
-		settings: map[string]string{},
-		decoding: body.Options{
-			Blocks:        isOn(params.Get("decompress")),
-			SkipChecksums: isOn(params.Get("http_native_compression_disable_checksumming_on_decompress")),
-		},
-	}
-	if t.who, err = c.st.identify(c.r, params); err != nil {
+	claim, err := readClaim(r, params)
+	if err != nil {
 		return nil, err
 	}
+	claim.Settings = map[string]string{}
 	for name, values := range params {
 		// Of a setting that is given twice the last counts, and of anything else the first.
-		if name != tokenSetting && !urlOnly.MatchString(name) && !isIgnored(name) {
-			t.settings[name] = values[len(values)-1]
-		}
+		claim.Settings[name] = values[len(values)-1]
 	}
-	t.scope = sha256.Sum256(fmt.Appendf(nil, "%q %q %t %q %q", t.who.Credentials, t.who.roles, t.who.local, t.database, flatten(t.settings)))
-
+	t := &target{
+		params: params, parameters: parametersOf(params), wait: params.Get(waitParam),
+		blocks:        ingest.IsOn(params.Get("decompress")),
+		skipChecksums: ingest.IsOn(params.Get("http_native_compression_disable_checksumming_on_decompress")),
+	}
+	if t.caller, err = s.core.Identify(claim); err != nil {
+		return nil, err
+	}
 	if text := params.Get("query"); text != "" {
 		t.prefix = text + "\n"
-		if head, ok := statement.Parse([]byte(t.prefix), false, t.parameter); ok && head.Kind == statement.Insert && head.Data == len(t.prefix) {
+		if head, ok := statement.Parse([]byte(t.prefix), false, t.parameters.lookUp); ok && head.Kind == statement.Insert && head.Data == len(t.prefix) {
+			head.Data = 0
 			t.head = &head
 		}
 	}
 	return t, nil
 }
 
-// parameter is a statement.Parameters.
-func (t *target) parameter(name string) (string, bool) {
-	return t.params.Get("param_" + name), t.params.Has("param_" + name)
+// parameters are what {name:Type} stands for in a query, by name.
+type parameters map[string]string
+
+func parametersOf(params url.Values) parameters {
+	p := parameters{}
+	for param := range params {
+		if name, ok := strings.CutPrefix(param, "param_"); ok {
+			p[name] = params.Get(param)
+		}
+	}
+	return p
 }
 
-func isOn(value string) bool {
-	return value != "" && value != "0" && !strings.EqualFold(value, "false")
+// lookUp is a statement.Parameters.
+func (p parameters) lookUp(name string) (string, bool) {
+	value, ok := p[name]
+	return value, ok
 }

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"sync"
 )
 
@@ -18,15 +17,22 @@ var ErrScratch = errors.New("cannot keep a copy of the body")
 
 var idlePages = sync.Pool{New: func() any { return new([pageSize]byte) }}
 
+// File is a Spool's scratch file.
+type File interface {
+	io.ReaderAt
+	io.WriterAt
+	io.Closer
+}
+
 // Spool is a reader that can go back. It keeps what it reads from its source, so that a body can
 // be parsed again or stored as it came.
 type Spool struct {
 	src     io.Reader
-	scratch func() (*os.File, error)
+	scratch func() (File, error)
 	pages   []*[pageSize]byte
 	// first backs pages for a small body.
 	first     [2]*[pageSize]byte
-	file      *os.File
+	file      File
 	kept, pos int64
 	forget    bool
 	// err is what comes after the kept bytes.
@@ -34,14 +40,14 @@ type Spool struct {
 }
 
 // NewSpool reads from src. It calls scratch, at most once, for an empty file that vanishes when closed.
-func NewSpool(src io.Reader, scratch func() (*os.File, error)) *Spool {
+func NewSpool(src io.Reader, scratch func() (File, error)) *Spool {
 	s := new(Spool)
 	s.Reset(src, scratch)
 	return s
 }
 
 // Reset is NewSpool for a zero or closed Spool, which must not be copied afterwards.
-func (s *Spool) Reset(src io.Reader, scratch func() (*os.File, error)) {
+func (s *Spool) Reset(src io.Reader, scratch func() (File, error)) {
 	*s = Spool{src: src, scratch: scratch}
 	s.pages = s.first[:0]
 }
@@ -108,7 +114,7 @@ func (s *Spool) reread(p []byte) (int, error) {
 	return n, nil
 }
 
-func (s *Spool) keep(p []byte) (err error) {
+func (s *Spool) keep(p []byte) error {
 	for len(p) > 0 && s.kept < SpoolMemory {
 		if s.kept%pageSize == 0 {
 			page, _ := idlePages.Get().(*[pageSize]byte)
@@ -121,9 +127,11 @@ func (s *Spool) keep(p []byte) (err error) {
 		return nil
 	}
 	if s.file == nil {
-		if s.file, err = s.scratch(); err != nil {
+		file, err := s.scratch()
+		if err != nil {
 			return err
 		}
+		s.file = file
 	}
 	n, err := s.file.WriteAt(p, s.kept-SpoolMemory)
 	s.kept += int64(n)

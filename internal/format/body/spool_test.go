@@ -14,7 +14,7 @@ func TestSpoolRereadsFromAnyOffset(t *testing.T) {
 	for _, size := range []int{0, 300, pageSize, SpoolMemory, SpoolMemory + 1, SpoolMemory + 100_000} {
 		data := sample(size)
 		var file *os.File
-		s := NewSpool(iotest.DataErrReader(bytes.NewReader(data)), func() (_ *os.File, err error) {
+		s := NewSpool(iotest.DataErrReader(bytes.NewReader(data)), func() (_ File, err error) {
 			file, err = os.CreateTemp(t.TempDir(), "")
 			return file, err
 		})
@@ -46,7 +46,7 @@ func TestSpoolRepeatsItsSourcesError(t *testing.T) {
 
 func TestSpoolWithoutScratchSpaceFailsUnlessItForgets(t *testing.T) {
 	data := sample(SpoolMemory + 1)
-	full := func() (*os.File, error) { return nil, syscall.ENOSPC }
+	full := func() (File, error) { return nil, syscall.ENOSPC }
 	if _, err := io.ReadAll(NewSpool(bytes.NewReader(data), full)); !errors.Is(err, ErrScratch) || !errors.Is(err, syscall.ENOSPC) {
 		t.Errorf("got %v", err)
 	}

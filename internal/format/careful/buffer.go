@@ -67,9 +67,6 @@ func (b *Buffer) Chunks(src io.Reader, step int, now time.Time) iter.Seq2[Chunk,
 // Held is the size of the text and the rows that b holds.
 func (b *Buffer) Held() int { return len(b.text) + len(b.out) }
 
-// Unread is the size of the text that is not consumed.
-func (b *Buffer) Unread() int { return len(b.text) - b.at }
-
 // Shrink frees all memory but that of the text that is not consumed.
 func (b *Buffer) Shrink() { *b = Buffer{reader: b.reader, text: slices.Clone(b.text[b.at:])} }
 

@@ -1,4 +1,4 @@
-package httpapi
+package ingest
 
 import (
 	"maps"
@@ -9,15 +9,14 @@ import (
 	"github.com/chproxy-wal/chproxy-wal/internal/format"
 )
 
-const (
-	tokenSetting = "insert_deduplication_token"
-	waitParam    = "chproxy_wait"
-)
+// TokenSetting is the setting by which ClickHouse recognises a repeated insert.
+const TokenSetting = "insert_deduplication_token"
 
-// urlOnly matches the parameters that ClickHouse does not take for settings.
+// urlOnly matches the names that are not settings when they stand in a URL, which is where the
+// shipper puts a batch's settings.
 var urlOnly = regexp.MustCompile(`^(?:|query|database|user|password|role|quota_key|query_id|` +
 	`session_id|session_timeout|session_check|close_session|compress|decompress|default_format|` +
-	`stacktrace|buffer_size|wait_end_of_query|client_protocol_version|` + waitParam + `|param_.*)$`)
+	`stacktrace|buffer_size|wait_end_of_query|client_protocol_version|chproxy_wait|param_.*)$`)
 
 // ignored matches the settings that cannot change which rows an insert leaves: they steer the
 // transport, logging, the server's resources or queries of other kinds. Those about deduplication
@@ -35,8 +34,10 @@ var ignored = regexp.MustCompile(`^(?:` +
 	`allow_suspicious_low_cardinality_types|select_sequential_consistency|mutations_sync|alter_sync|` +
 	`join_use_nulls|final|describe_include_subcolumns|extremes|use_uncompressed_cache|replace_running_query)$`)
 
+// isIgnored reports whether a setting has no bearing on an insert's route. The token has none: it
+// becomes the batch's key.
 func isIgnored(name string) bool {
-	return insertTime[name] == nil && !format.IsParseSetting(name) && ignored.MatchString(name)
+	return name == TokenSetting || insertTime[name] == nil && !format.IsParseSetting(name) && ignored.MatchString(name)
 }
 
 var (
@@ -46,7 +47,7 @@ var (
 )
 
 // insertTime holds the settings that act when a segment is inserted, with the values that every
-// supported server takes. They are shipped with other callers' rows waiting behind them.
+// supported server takes. Any other value could fail the INSERT and hold up other callers' rows.
 var insertTime = map[string]*regexp.Regexp{
 	"insert_quorum":                       regexp.MustCompile(`^(?:auto|[0-9]{1,3})$`),
 	"insert_quorum_parallel":              boolean,
@@ -56,8 +57,15 @@ var insertTime = map[string]*regexp.Regexp{
 	"max_partitions_per_insert_block":     regexp.MustCompile(`^[0-9]{1,9}$`),
 }
 
-// secretName matches the settings and parameters whose values are never written to disk.
 var secretName = regexp.MustCompile(`(?i)passw|secret|token|credential|api_?key|access_key|_url$|_uri$`)
+
+// IsSecretName reports whether the value of a setting or parameter must never be written to disk.
+func IsSecretName(name string) bool { return secretName.MatchString(name) }
+
+// IsOn reports whether a value switches a setting on.
+func IsOn(value string) bool {
+	return value != "" && value != "0" && !strings.EqualFold(value, "false")
+}
 
 // unqueueable matches settings that could undo the shipper's own, or fail in a way that it would
 // take for an outage and wait out.
@@ -67,8 +75,8 @@ var unqueueable = regexp.MustCompile(`^(?:readonly|profile|dialect|insert_shard_
 // do not transcode. The Python client always sends one.
 var casting = regexp.MustCompile(`^cast_string_to_(?:dynamic|variant)_use_inference$`)
 
-// reachesOut reports whether a parse setting makes the server run a query or write a file.
-func reachesOut(name string) bool {
+// hasSideEffects reports whether a parse setting makes the server run a query or write a file.
+func hasSideEffects(name string) bool {
 	return name == "format_schema_source" || name == "input_format_record_errors_file_path"
 }
 
@@ -85,7 +93,7 @@ type settings struct {
 	undeduplicated bool
 }
 
-// sortSettings takes settings that are neither ignored nor the token.
+// sortSettings takes settings that are not ignored.
 func sortSettings(all map[string]string, formatName string) settings {
 	s := settings{parse: map[string]string{}, insert: map[string]string{}, other: map[string]string{}, casts: map[string]string{}}
 	for name, value := range all {
@@ -101,7 +109,7 @@ func sortSettings(all map[string]string, formatName string) settings {
 				s.casts[name] = value
 			}
 		// A SETTINGS clause may name anything, and the shipper would send it as a URL parameter.
-		case valid != nil, unqueueable.MatchString(name), secretName.MatchString(name), urlOnly.MatchString(name):
+		case valid != nil, unqueueable.MatchString(name), IsSecretName(name), urlOnly.MatchString(name):
 			s.direct = name
 		case format.IsParseSetting(name):
 			s.parse[name] = value
@@ -123,17 +131,17 @@ func (s settings) kept() map[string]string {
 
 // unsafeFor names a setting that must not run under our account for another caller. Some settings
 // hold SQL, which would run with our grants; and nobody checks what a producer may set.
-func (s settings) unsafeFor(who role) string {
-	if who == account {
+func (s settings) unsafeFor(kind callerKind) string {
+	if kind == account {
 		return ""
 	}
 	for name := range s.parse {
-		if reachesOut(name) {
+		if hasSideEffects(name) {
 			return name
 		}
 	}
 	for name, value := range s.other {
-		if who == producer || !plain.MatchString(value) {
+		if kind == producer || !plain.MatchString(value) {
 			return name
 		}
 	}

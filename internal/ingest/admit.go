@@ -1,0 +1,162 @@
+package ingest
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/url"
+	"slices"
+	"time"
+
+	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
+	"github.com/chproxy-wal/chproxy-wal/internal/config"
+	"github.com/chproxy-wal/chproxy-wal/internal/format"
+	"github.com/chproxy-wal/chproxy-wal/internal/ingest/auth"
+	"github.com/chproxy-wal/chproxy-wal/segment"
+)
+
+// insertScope is what a caller asks to insert into. An empty database is the caller's default.
+type insertScope struct {
+	table    segment.Table
+	columns  []string
+	settings map[string]string
+}
+
+// admission is a caller's permission for an insertScope.
+type admission struct {
+	// table has its database filled in.
+	table segment.Table
+	// kind is what the caller was admitted as.
+	kind callerKind
+	// profile holds the parse settings in which the caller's profile differs from our account's.
+	profile map[string]string
+	// until is when to ask the server again. It is zero if the server was not asked.
+	until time.Time
+}
+
+func (a *admission) expired() bool { return !a.until.IsZero() && time.Now().After(a.until) }
+
+// admit decides whether a caller may insert.
+func (c *Core) admit(who *Caller, scope insertScope) (admission, error) {
+	table := scope.table
+	if table.Database == "" {
+		table.Database = c.catalog.Database()
+	}
+	switch {
+	case who.kind == account:
+		return admission{table: table, kind: account}, nil
+	case who.kind == producer && who.producer.Allows(table.String()):
+		return admission{table: table, kind: producer}, nil
+	case who.kind == producer:
+		return admission{}, Denied.Errorf("Producer %q may not insert into %s", who.producer.Name, table)
+	case who.claim.Local && who.claim.Anonymous() && slices.ContainsFunc(who.state.Producers, func(p config.Producer) bool {
+		return p.Token == "" && p.Allows(table.String())
+	}):
+		return admission{table: table, kind: producer}, nil
+	}
+
+	ttl := who.state.Auth.CacheTTL.Std()
+	profile, err := c.logins.Check(who.claim.Credentials, fmt.Sprintf("profile %q", who.claim.Roles), ttl, func(ctx context.Context) (auth.Profile, error) {
+		return c.askProfile(ctx, who)
+	})
+	if err != nil {
+		return admission{}, err
+	}
+	scope.table.Database = cmp.Or(scope.table.Database, profile.Database)
+	question := func(columns []string) string {
+		return fmt.Sprintf("insert %q %q %q %q", who.claim.Roles, scope.table, columns, flatten(scope.settings))
+	}
+	grant, err := c.logins.Check(who.claim.Credentials, question(scope.columns), ttl, func(ctx context.Context) (auth.Profile, error) {
+		return auth.Profile{}, c.insertNothing(ctx, who, scope, "Values")
+	})
+	if errors.Is(err, auth.ErrNoAnswer) && len(scope.columns) > 0 {
+		// Whoever was admitted to all columns is admitted to some.
+		grant, err = c.logins.Check(who.claim.Credentials, question(nil), ttl, func(context.Context) (auth.Profile, error) {
+			return auth.Profile{}, auth.ErrNoAnswer
+		})
+	}
+	return admission{table: scope.table, kind: user, profile: profile.Settings, until: grant.Until}, err
+}
+
+// insertNothing has the server judge the caller, the table, the columns and the settings. Unlike
+// CHECK GRANT, an insert of no rows does so on every version.
+func (c *Core) insertNothing(ctx context.Context, who *Caller, scope insertScope, formatName string) error {
+	sql := "INSERT INTO " + clickhouse.QuoteTable(scope.table.Database, scope.table.Name)
+	if len(scope.columns) > 0 {
+		sql += " (" + clickhouse.QuoteNames(scope.columns) + ")"
+	}
+	params := url.Values{}
+	for name, value := range scope.settings {
+		params.Set(name, value)
+	}
+	_, err := c.ask(ctx, who, sql+" FORMAT "+clickhouse.QuoteName(formatName)+"\n", params)
+	return err
+}
+
+// askProfile learns the default database and the parse settings that a direct insert by the
+// caller would run with.
+func (c *Core) askProfile(ctx context.Context, who *Caller) (auth.Profile, error) {
+	theirs, err := c.readProfile(ctx, who)
+	if err != nil {
+		return auth.Profile{}, err
+	}
+	ours, err := c.readProfile(ctx, nil)
+	if err != nil {
+		return auth.Profile{}, fmt.Errorf("%w under the proxy's own account", auth.ErrNoAnswer)
+	}
+	profile := auth.Profile{Database: theirs[""], Settings: map[string]string{}}
+	for name, value := range theirs {
+		// A level of compatibility already shows in the settings that it changes.
+		if value != ours[name] && format.IsParseSetting(name) && name != "compatibility" && !hasSideEffects(name) && !IsSecretName(name) {
+			profile.Settings[name] = value
+		}
+	}
+	return profile, nil
+}
+
+// readProfile returns all settings, and the default database under the empty name.
+func (c *Core) readProfile(ctx context.Context, who *Caller) (map[string]string, error) {
+	const sql = "SELECT name, value FROM system.settings UNION ALL SELECT '', currentDatabase() FORMAT JSONCompactEachRow"
+	reply, err := c.ask(ctx, who, sql, url.Values{})
+	if err != nil {
+		return nil, err
+	}
+	profile := map[string]string{}
+	for decoder := json.NewDecoder(bytes.NewReader(reply)); decoder.More(); {
+		var row [2]string
+		if err := decoder.Decode(&row); err != nil {
+			return nil, fmt.Errorf("%w: reading its settings: %w", auth.ErrNoAnswer, err)
+		}
+		profile[row[0]] = row[1]
+	}
+	return profile, nil
+}
+
+// ask runs a statement under the caller's credentials, or under ours if who is nil. It classifies
+// a failure as auth.Question requires.
+func (c *Core) ask(ctx context.Context, who *Caller, sql string, params url.Values) ([]byte, error) {
+	endpoint := c.cluster.Pick()
+	if endpoint == nil {
+		return nil, auth.ErrNoAnswer
+	}
+	query := clickhouse.Query{SQL: sql, Params: params}
+	if who != nil {
+		query.As, params["role"] = &clickhouse.Credentials{User: who.claim.User, Password: who.claim.Password}, who.claim.Roles
+	}
+	reply, err := endpoint.Query(ctx, query)
+	exception, answered := errors.AsType[*clickhouse.Exception](err)
+	switch {
+	case err == nil:
+		return reply, nil
+	case !answered:
+		return nil, auth.ErrNoAnswer
+	case clickhouse.Has(exception.Code, clickhouse.Overload):
+		return nil, fmt.Errorf("%w: it answers with code %d", auth.ErrNoAnswer, exception.Code)
+	case clickhouse.Has(exception.Code, clickhouse.WrongCredentials):
+		return nil, errors.Join(auth.ErrWrongCredentials, err)
+	}
+	return nil, err
+}

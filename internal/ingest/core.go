@@ -1,0 +1,117 @@
+// Package ingest takes inserts into the log, for every front end. It checks the caller's rights,
+// sorts the settings, looks up the schema, parses the data, derives the batch's key and keeps
+// requests within the memory budget. It knows no protocol.
+//
+// An insert takes four calls:
+//
+//	caller, err := core.Identify(claim)                // who is calling, with which settings
+//	insert, err := core.Prepare(ctx, caller, head)     // whether they may, and how the data is read
+//	body, err := core.OpenBody(ctx, source)            // the data, and its share of the memory
+//	receipt, err := insert.Write(ctx, body, options)   // returns after the fsync
+//
+// PrepareCareful is Prepare for the careful reader, whose inserts can also be streams. AsError
+// gives any error of this package a kind and a ClickHouse code, from which a front end makes its reply.
+//
+// A Write that returns no error has stored the whole body on disk, or found it stored already. The
+// rows are shipped under the proxy's account, so nothing is queued that the caller's own
+// credentials would not allow.
+//
+// A Core and a Caller are safe for concurrent use. Everything else belongs to one request.
+package ingest
+
+import (
+	"context"
+	"crypto/sha256"
+	"sync"
+	"sync/atomic"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+
+	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
+	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse/catalog"
+	"github.com/chproxy-wal/chproxy-wal/internal/config"
+	"github.com/chproxy-wal/chproxy-wal/internal/format"
+	"github.com/chproxy-wal/chproxy-wal/internal/ingest/auth"
+	"github.com/chproxy-wal/chproxy-wal/internal/ops/metrics"
+	"github.com/chproxy-wal/chproxy-wal/segment"
+	"github.com/chproxy-wal/chproxy-wal/wal"
+)
+
+const maxCachedRoutes = 4096
+
+// Catalog knows the tables' schemas. See catalog.Catalog.
+type Catalog interface {
+	Database() string
+	Lookup(ctx context.Context, name segment.Table) (*catalog.Table, error)
+	Refresh(ctx context.Context, name segment.Table) (*catalog.Table, error)
+	Invalidate()
+}
+
+// Cluster is the servers that are asked about a caller's rights. See clickhouse.Cluster.
+type Cluster interface {
+	Pick() *clickhouse.Endpoint
+	Reachable() bool
+}
+
+// Options are what a Core works with.
+type Options struct {
+	Config  *config.Config
+	Store   *wal.Store
+	Catalog Catalog
+	Cluster Cluster
+	// Logins may be nil if only the proxy's own account and producers call.
+	Logins  *auth.Logins
+	Metrics *metrics.Metrics
+}
+
+// Core is the state that all front ends share.
+type Core struct {
+	store   *wal.Store
+	catalog Catalog
+	cluster Cluster
+	logins  *auth.Logins
+	metrics *metrics.Metrics
+
+	memory     *budget
+	idleBodies sync.Pool
+	state      atomic.Pointer[state]
+}
+
+// digest is the key of a cache: it has one size and holds no secret.
+type digest = [sha256.Size]byte
+
+// state is a configuration, and the routes that were decided under it.
+type state struct {
+	*config.Config
+	routes *lru.Cache[digest, *route]
+}
+
+// New returns a core. It opens no file and starts no goroutine.
+func New(o Options) *Core {
+	c := &Core{
+		store: o.Store, catalog: o.Catalog, cluster: o.Cluster, logins: o.Logins, metrics: o.Metrics,
+		memory: newBudget(int64(o.Config.Limits.MaxInFlight)),
+	}
+	c.idleBodies.New = func() any { return newBody(c) }
+	c.Reload(o.Config)
+	return c
+}
+
+// Reload applies cfg to the inserts that start from now on. limits.max_in_flight stays as it was.
+func (c *Core) Reload(cfg *config.Config) {
+	routes, _ := lru.New[digest, *route](maxCachedRoutes) // fails only for a size below 1
+	c.state.Store(&state{Config: cfg, routes: routes})
+}
+
+// Ready returns why rows cannot be stored now, or nil. That does not depend on ClickHouse.
+func (c *Core) Ready() error { return c.store.Ready() }
+
+// DefaultDatabase returns the database that the proxy's own account means when it names none.
+func (c *Core) DefaultDatabase() string { return c.catalog.Database() }
+
+// NoteDDL tells the core that a front end has passed on a statement that may change any table.
+func (c *Core) NoteDDL() { c.catalog.Invalidate() }
+
+func (st *state) formatLimits() format.Limits {
+	return format.Limits{Depth: st.Limits.MaxDepth, RowBytes: int(st.Limits.MaxRow)}
+}

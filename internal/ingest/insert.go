@@ -1,0 +1,175 @@
+package ingest
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"maps"
+	"strings"
+	"time"
+
+	"github.com/chproxy-wal/chproxy-wal/internal/format"
+	"github.com/chproxy-wal/chproxy-wal/internal/format/statement"
+	"github.com/chproxy-wal/chproxy-wal/internal/ingest/auth"
+	"github.com/chproxy-wal/chproxy-wal/segment"
+	"github.com/chproxy-wal/chproxy-wal/wal"
+)
+
+// Insert is an INSERT that its caller may make, ready for its data.
+type Insert struct {
+	core  *Core
+	who   *Caller
+	head  statement.Statement
+	route *route
+}
+
+// WriteOptions are what may differ between two inserts with one statement.
+type WriteOptions struct {
+	// Token makes a repeat of the insert a duplicate. One in the statement's SETTINGS comes first.
+	Token string
+	// Wait is how long to wait for delivery, once the rows are on disk.
+	Wait time.Duration
+	// Parameters are what {name:Type} stands for in Values, by name.
+	Parameters map[string]string
+}
+
+// Receipt says what became of an insert.
+type Receipt struct {
+	wal.Receipt
+	// Rows is the number of rows. For a verbatim batch it is the server's count, or 0 without one.
+	Rows int64
+	// Bytes is the size of the batch.
+	Bytes int
+	// Empty means that the insert had no rows, so nothing was stored.
+	Empty bool
+	// Verbatim means that the data was stored as it came, for the server to parse.
+	Verbatim bool
+}
+
+// Prepare checks the caller's right to an insert and decides how its data will be read. It needs
+// none of the data. The error may be a *DirectError.
+func (c *Core) Prepare(ctx context.Context, who *Caller, head statement.Statement) (Insert, error) {
+	who, err := c.current(who)
+	if err != nil {
+		return Insert{}, err
+	}
+	rt, err := c.findRoute(ctx, who, &head)
+	return Insert{core: c, who: who, head: head, route: rt}, err
+}
+
+// Write stores the body's text, from the statement's Data offset on, as one batch. A nil error
+// means that the batch is on disk, even if the wait for its delivery ran out. The error may be a
+// *DirectError, after which the body can still be passed on.
+func (in *Insert) Write(ctx context.Context, b *Body, o WriteOptions) (Receipt, error) {
+	result, err := in.transcode(b)
+	if in.route.schema != nil && in.suggestsNewSchema(result, err) {
+		if fresh, failure := in.core.catalog.Refresh(ctx, in.route.table); failure == nil && fresh != in.route.schema {
+			if in.route, err = in.core.renewRoute(ctx, in.who, &in.head); err != nil {
+				return Receipt{}, err
+			}
+			result, err = in.transcode(b)
+		}
+	}
+	switch {
+	case errors.Is(err, format.ErrUnsure):
+		return in.writeVerbatim(ctx, b, o)
+	case err != nil:
+		return Receipt{}, err
+	case result.Rows == 0:
+		return Receipt{Empty: true}, nil
+	}
+	receipt, err := in.store(ctx, b, in.route.queue, in.route.layout, o)
+	if err == nil && result.SkippedFields > 0 {
+		in.core.metrics.SkippedFields.Add(float64(result.SkippedFields))
+	}
+	return Receipt{Receipt: receipt, Rows: int64(result.Rows), Bytes: b.batch.Size}, err
+}
+
+// transcode fills a new batch with the body's rows.
+func (in *Insert) transcode(b *Body) (format.Result, error) {
+	if in.route.plan == nil {
+		return format.Result{}, in.route.planErr
+	}
+	b.restart(in.head.Data)
+	result, err := in.route.plan.Transcode(batchWriter{b}, b, b.arrived)
+	b.batch.Rows = result.Rows
+	return result, err
+}
+
+// suggestsNewSchema reports whether the outcome of a parse could be due to a column that was added
+// or changed a moment ago. That includes a verbatim batch without a column list, because it is
+// stored beside the columns that we believe the table to have.
+func (in *Insert) suggestsNewSchema(result format.Result, err error) bool {
+	if err == nil {
+		return result.SkippedFields > 0 || result.Lossy
+	}
+	_, refused := errors.AsType[*format.Error](err)
+	return refused || errors.Is(err, format.ErrUnsure) && len(in.head.Columns) == 0
+}
+
+// writeVerbatim stores the data as it came, for the server to parse.
+func (in *Insert) writeVerbatim(ctx context.Context, b *Body, o WriteOptions) (Receipt, error) {
+	rt, values := in.route, strings.EqualFold(in.head.Format, "Values")
+	b.restart(in.head.Data)
+	if values && rt.kind != account {
+		if harmless, err := statement.HarmlessValues(io.TeeReader(b, batchWriter{b})); err != nil {
+			return Receipt{}, err
+		} else if !harmless {
+			return Receipt{}, in.who.notQueued("an expression that could read with the proxy's rights")
+		}
+	}
+	if _, err := io.Copy(batchWriter{b}, b); err != nil {
+		return Receipt{}, err
+	}
+	if b.batch.Size == 0 {
+		return Receipt{Empty: true}, in.checkEmpty(ctx)
+	}
+	stored := *rt.verbatim
+	b.batch.Rows, b.batch.Statement = 1, &stored
+	if values {
+		stored.Settings = maps.Clone(stored.Settings)
+		for name, value := range o.Parameters {
+			stored.Settings["param_"+name] = value
+		}
+	}
+	// With that setting, the data has other columns than the shipper would take it to have.
+	var layout *segment.Layout
+	if rt.schema != nil && !IsOn(stored.Settings["insert_allow_materialized_columns"]) {
+		layout = rt.schema.Verbatim
+	}
+	queue, err := in.core.store.Queue(rt.table)
+	if err != nil {
+		return Receipt{}, err
+	}
+	receipt, err := in.store(ctx, b, queue, layout, o)
+	return Receipt{Receipt: receipt, Rows: receipt.Written, Bytes: b.batch.Size, Verbatim: true}, err
+}
+
+// checkEmpty has the server judge the statement of a verbatim insert without data, since nothing
+// will be shipped that it could refuse. If the server does not answer, the insert succeeds.
+func (in *Insert) checkEmpty(ctx context.Context) error {
+	rt := in.route
+	if rt.kind == producer || rt.schema == nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, in.who.state.Shipping.VerdictTimeout.Std())
+	defer cancel()
+	err := in.core.insertNothing(ctx, in.who, insertScope{rt.table, in.head.Columns, rt.verbatim.Settings}, in.head.Format)
+	if errors.Is(err, auth.ErrNoAnswer) {
+		return nil
+	}
+	return err
+}
+
+// store gives the body's batch its key and appends it.
+func (in *Insert) store(ctx context.Context, b *Body, queue *wal.Queue, layout *segment.Layout, o WriteOptions) (_ wal.Receipt, err error) {
+	if token := cmp.Or(in.head.Settings[TokenSetting], o.Token); token != "" {
+		b.batch.Key = tokenKey(token)
+	} else if in.route.keyByContent {
+		if b.batch.Key, err = contentKey(b, in.head.Data, cmp.Or(b.batch.Statement, in.route.verbatim)); err != nil {
+			return wal.Receipt{}, err
+		}
+	}
+	return in.core.appendBody(ctx, queue, layout, b, o.Wait)
+}
