@@ -55,7 +55,7 @@ func TestOtherUsersAreCheckedOnceAndRememberedThroughAnOutage(t *testing.T) {
 	r.hasIDs(1, 2, 3, 4)
 }
 
-func TestAVerdictExpires(t *testing.T) {
+func TestAnApprovalExpires(t *testing.T) {
 	r := newRig(t, "[auth]\ncache_ttl = '50ms'")
 	insert := func() chtest.Reply { return r.as(chtest.Writer, "1,", "query", "INSERT INTO "+r.table+" FORMAT CSV") }
 	insert().MustOK(t)

@@ -48,7 +48,7 @@ func readSamples(t *testing.T) (samples []sample) {
 }
 
 // Each case goes straight to the server, through the proxy, and through the proxy in an outage.
-// The rows must always be the same, and so must the verdict while the server can give it.
+// The rows must always be the same, and so must acceptance or refusal while the server is up.
 func TestTheProxyLeavesTheRowsOfADirectInsert(t *testing.T) {
 	r, samples := newRig(t, ""), readSamples(t)
 	each := func(step func(n int, s sample)) {

@@ -325,7 +325,7 @@ func TestSettingsReachTheServerAndNoneStopsTheQueue(t *testing.T) {
 	r.hasIDs(1, 2, 3)
 }
 
-func TestAVerbatimBatchGetsTheServersVerdictOrElseTheAck(t *testing.T) {
+func TestAVerbatimBatchGetsTheServersAnswerOrElseTheAck(t *testing.T) {
 	r := newRig(t, "")
 	reply := went(t, r.Insert("t", "JSONColumns", `{"id":[1,2]}`), "verbatim")
 	if !strings.Contains(reply.Header.Get("X-ClickHouse-Summary"), `"written_rows":"2"`) || r.db.Int("SELECT count() FROM t") != 2 {
