@@ -47,7 +47,7 @@ func (q *query) ack(receipt ingest.Receipt, wait time.Duration) error {
 	text := appendSummary(q.scratch[:0], receipt.Rows, receipt.Bytes)
 	split := len(text)
 	all := string(strconv.AppendInt(append(append(text, receipt.Segment...), '/'), int64(receipt.Batch), 10))
-	values := &[...]string{all[split:], all[:split], cmp.Or(printable(q.labels.queryID), all[split:])}
+	values := &[...]string{all[split:], all[:split], cmp.Or(receipt.QueryID, printable(q.labels.queryID), all[split:])}
 	batch, summary, queryID := values[0:1:1], values[1:2:2], values[2:3:3]
 	if receipt.Segment != "" {
 		h["X-Chproxy-Batch"] = batch

@@ -78,7 +78,7 @@ func TestAMultipartFormCarriesTheQueryAndItsParameters(t *testing.T) {
 		return r.Do(chtest.Request{Header: header("Content-Type", w.FormDataContentType()), Body: body.String()})
 	}
 	went(t, form("", "query", "INSERT INTO {t:Identifier} (id) VALUES (1)", "param_t", "t"), "transcoded")
-	went(t, form("", "query", "INSERT INTO t (id) VALUES ({n:UInt8})", "param_n", "2"), "verbatim")
+	went(t, form("", "query", "INSERT INTO t (id) VALUES ({n:UInt8})", "param_n", "2"), "transcoded")
 	went(t, form("3\n", "query", "INSERT INTO t (id) SELECT n FROM outside", "outside_structure", "n UInt8"), "direct")
 	if got := went(t, form("", "query", "SELECT {n:UInt8}", "param_n", "7"), "direct").Text(); got != "7" {
 		t.Errorf("a form's SELECT gave %q", got)
@@ -131,7 +131,7 @@ func TestEveryEncodingIsReadWholeOrRefused(t *testing.T) {
 	r.db.Create("errors", "text String")
 	r.db.Insert("errors", "RawBLOB", string(framed.Body), "decompress", "1").MustOK(t)
 	framed.Body = []byte(r.db.SQL("SELECT text FROM errors FORMAT RawBLOB"))
-	refused(t, framed, 400, 27, "row 1")
+	refused(t, framed, 400, 117, "row 1")
 	refused(t, r.insert(`{"id":9}`, "Content-Encoding", "identity"), 501, 48)
 	r.hasIDs(0, 1, 2, 3, 4, 5, 6)
 }

@@ -102,7 +102,7 @@ func (s *Server) insert(q *query) error {
 	if err != nil {
 		return err
 	}
-	options.Parameters = q.target.parameters
+	options.Parameters, options.QueryID = q.target.parameters, printable(q.labels.queryID)
 	insert, err := s.core.Prepare(q.r.Context(), q.target.caller, q.head)
 	if err != nil {
 		return err

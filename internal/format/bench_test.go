@@ -54,7 +54,7 @@ func BenchmarkText(b *testing.B) {
 				b.ReportAllocs()
 				for b.Loop() {
 					src.Reset(body)
-					if result, err := plan.Transcode(io.Discard, src, now); err != nil || result.Rows != rows {
+					if result, err := plan.Transcode(io.Discard, src, Request{Time: now}); err != nil || result.Rows != rows {
 						b.Fatal(result, err)
 					}
 				}
@@ -75,7 +75,7 @@ func BenchmarkHugeRow(b *testing.B) {
 			body := `{"v":[` + strings.Repeat("1,", size/2) + "1]}"
 			b.SetBytes(int64(len(body)))
 			for b.Loop() {
-				if _, err := plan.Transcode(io.Discard, iotest.OneByteReader(strings.NewReader(body)), time.Time{}); err != nil {
+				if _, err := plan.Transcode(io.Discard, iotest.OneByteReader(strings.NewReader(body)), Request{}); err != nil {
 					b.Fatal(err)
 				}
 			}

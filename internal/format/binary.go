@@ -1,9 +1,8 @@
 package format
 
 import (
+	"bytes"
 	"encoding/binary"
-	"regexp"
-	"strings"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/format/chtype"
 )
@@ -38,7 +37,7 @@ func (d *decoder) binaryNumber() (uint64, error) {
 	case len(rest) < binary.MaxVarintLen64:
 		return 0, d.binaryShort(readAfterEnd)
 	}
-	return 0, unsure("a size of more than 64 bits")
+	return 0, unsure(ReasonValue, "a size of more than 64 bits")
 }
 
 func (d *decoder) binaryString() ([]byte, error) {
@@ -58,30 +57,29 @@ func (d *decoder) binaryShort(x exception) error {
 
 // binaryObject appends the text of a JSON column.
 func (d *decoder) binaryObject(e *Encoder, text []byte) error {
-	if d.ownSettings || d.AppendObject(e, text, d.limits) != Exact {
-		return unsure("a value of type " + e.Name + " spelt " + excerpt(text))
+	outcome := d.AppendObject(e, text)
+	if outcome > Lossy {
+		return unsure(ReasonValue, "a value of type "+e.Name+" spelt "+excerpt(text))
 	}
+	d.result.Lossy = d.result.Lossy || outcome == Lossy
 	return nil
 }
 
-var typeIndent = regexp.MustCompile(`[(,]\n *`)
-
-// oneLineType undoes DESCRIBE's indenting of named tuples. A quoted name has no raw line break.
-func oneLineType(name string) string {
-	if !strings.Contains(name, "\n") {
-		return name
-	}
-	return typeIndent.ReplaceAllStringFunc(name, func(indent string) string {
-		if indent[0] == ',' {
-			return ", "
-		}
-		return "("
-	})
+// typeCost is about the memory that a type takes once it is parsed and has a nativeColumn.
+func typeCost(name []byte) int {
+	const perPart = 512
+	return 2*len(name) + perPart*(1+bytes.Count(name, []byte(","))+bytes.Count(name, []byte("(")))
 }
 
-// parseSentType returns nil unless the type is wholly known and the text of all types so far is modest.
-func parseSentType(name []byte, textSoFar int) *chtype.Type {
-	if textSoFar > mostTypeText {
+// countType reports whether the types of one header or block, with this one, may be held.
+func (d *decoder) countType(name []byte) bool {
+	d.typeBytes += typeCost(name)
+	return d.typeBytes <= mostTypeBytes && d.memory.Hold(&d.typesHeld, d.typeBytes)
+}
+
+// sentType returns nil unless the type is wholly known and countType allows it.
+func (d *decoder) sentType(name []byte) *chtype.Type {
+	if !d.countType(name) {
 		return nil
 	}
 	t, err := chtype.Parse(string(name))

@@ -35,7 +35,7 @@ type binaryTable struct {
 func newBinaryTable(t *testing.T, db *chtest.Database, definition string) binaryTable {
 	t.Helper()
 	db.Do(chtest.Request{
-		Params: chtest.Params("allow_suspicious_low_cardinality_types", "1"),
+		Params: chtest.Params("allow_suspicious_low_cardinality_types", "1", "allow_suspicious_variant_types", "1"),
 		Body:   "CREATE OR REPLACE TABLE t (" + definition + ") ENGINE = Memory",
 	}).MustOK(t)
 	described := chtest.Decode[struct{ Data []chtype.Column }](t, db.Do(chtest.Request{Body: "DESCRIBE t FORMAT JSON"}))
@@ -56,7 +56,7 @@ func transcodeBinary(s *format.Schema, name string, list []string, body []byte, 
 		return nil, format.Result{}, err
 	}
 	var out bytes.Buffer
-	result, err := plan.Transcode(&out, bytes.NewReader(body), time.Now())
+	result, err := plan.Transcode(&out, bytes.NewReader(body), format.Request{Time: time.Now()})
 	return out.Bytes(), result, err
 }
 
@@ -70,7 +70,7 @@ func (b binaryTable) insert(name string, list []string, body []byte, settings ..
 }
 
 func (b binaryTable) rows() string {
-	return b.db.SQL("SELECT hex(formatRow('RowBinary', *)) FROM t SETTINGS max_threads = 1, asterisk_include_materialized_columns = 1")
+	return b.db.SQL("SELECT " + format.RowAsText(b.definition, "*") + " FROM t SETTINGS max_threads = 1, asterisk_include_materialized_columns = 1")
 }
 
 // compare fails the test if the transcoder and the server disagree about a body.
@@ -131,7 +131,7 @@ func TestRecordedBinaryBodiesAgreeWithTheServer(t *testing.T) {
 		}
 		name, list := c.head()
 		unsure := newBinaryTable(t, db, c.Columns).compare(name, list, c.Body, settings...) == binaryUnsure
-		if want := strings.HasPrefix(c.Name, "native/convert/") || c.Name == "native/types/json"; unsure != want {
+		if want := strings.HasPrefix(c.Name, "native/convert/"); unsure != want {
 			t.Errorf("%s: unsure is %v", c.Name, unsure)
 		}
 	}
@@ -305,7 +305,7 @@ func TestBinaryFormatsDoNotAllocatePerRow(t *testing.T) {
 	for _, name := range []string{"RowBinaryWithNamesAndTypes", "Native"} {
 		plan, body := binaryEvents(t, name, rows)
 		allocations := testing.AllocsPerRun(2, func() {
-			if result, err := plan.Transcode(io.Discard, bytes.NewReader(body), time.Time{}); err != nil || result.Rows != rows {
+			if result, err := plan.Transcode(io.Discard, bytes.NewReader(body), format.Request{}); err != nil || result.Rows != rows {
 				t.Fatalf("%s: %d rows and %v", name, result.Rows, err)
 			}
 		})
@@ -323,7 +323,7 @@ func BenchmarkBinary(b *testing.B) {
 				b.ReportAllocs()
 				b.SetBytes(int64(len(body)))
 				for b.Loop() {
-					if _, err := plan.Transcode(io.Discard, bytes.NewReader(body), time.Time{}); err != nil {
+					if _, err := plan.Transcode(io.Discard, bytes.NewReader(body), format.Request{}); err != nil {
 						b.Fatal(err)
 					}
 				}

@@ -38,9 +38,16 @@ func savedCases(t testing.TB) (cases []savedCase) {
 			t.Fatalf("%s is not an insert", c.Name)
 		}
 		settings := map[string]string{}
-		maps.Copy(settings, c.Params)
+		params := map[string]string{}
+		for name, value := range c.Params {
+			if parameter, ok := strings.CutPrefix(name, "param_"); ok {
+				params[parameter] = value
+			} else {
+				settings[name] = value
+			}
+		}
 		maps.Copy(settings, head.Settings)
-		cases = append(cases, savedCase{insert{c.Name, head.Format, head.Columns, settings, text[head.Data:]}, c.Columns, c.Tier == "core"})
+		cases = append(cases, savedCase{insert{c.Name, head.Format, head.Columns, settings, params, text[head.Data:]}, c.Columns, c.Tier == "core"})
 	}
 	return cases
 }

@@ -25,14 +25,16 @@ func (s *Scanner) CSVQuoted() (text []byte, closed bool) {
 		start, end := s.Pos, indexAny(s.In, s.Pos, quote, quote, quote)
 		s.Pos = end
 		closed = s.Take(quote)
-		if s.Take(quote) {
-			s.field = append(s.field, s.In[start:end+1]...)
-		} else if len(s.field) == 0 {
+		doubled := s.Take(quote)
+		switch {
+		case !doubled && len(s.field) == 0:
 			return s.In[start:end], closed
-		} else {
-			s.field = append(s.field, s.In[start:end]...)
+		case !s.collect(&s.field, s.In[start:end]):
+			return nil, false
+		case !doubled:
 			return s.field, closed
 		}
+		s.field = append(s.field, quote)
 	}
 }
 
@@ -93,7 +95,7 @@ func (d *decoder) csvLineEnd() error {
 	case d.Peek() == '\r':
 		return d.doubt("a lone carriage return:", d.ahead())
 	default:
-		return d.refuse(incorrectData, "expected the end of the row before", d.ahead())
+		return d.refuse(badLineEnd, "the row goes on with", d.ahead())
 	}
 	return nil
 }
@@ -115,7 +117,9 @@ func (d *decoder) csvRow() (err error) {
 		}
 		if d.skipBlanks(); cell < 0 {
 			d.csvString()
-		} else if err := d.csvCell(cell, i == len(d.fields)-1); err != nil {
+		} else if err := d.csvCell(cell, i == len(d.fields)-1); err != nil && i == len(d.fields)-1 {
+			return badLineEnd.enclose(err)
+		} else if err != nil {
 			return err
 		}
 		d.skipBlanks()
@@ -138,7 +142,7 @@ func (d *decoder) csvCell(cell int, last bool) (err error) {
 	d.BeginCell(cell)
 	switch {
 	case !e.known:
-		return unsure("type " + e.Name)
+		return e.unsure()
 	case d.emptyAsDefault && (d.Peek() == d.delimiter || last && d.atLineEnd()),
 		e.Kind != chtype.Nullable && d.nullAsDefault && d.csvNull():
 		d.Default()
@@ -169,6 +173,12 @@ func (d *decoder) csvValue(e *Encoder) error {
 		}
 		d.Out = append(d.Out, 0)
 		return d.csvValue(e.Elems[0])
+	case chtype.Variant:
+		return d.variant(inCSV, e)
+	case chtype.Dynamic:
+		return d.dynamic(inCSV)
+	case chtype.QBit:
+		return d.vector(e)
 	case chtype.Tuple:
 		return d.csvTuple(e)
 	case chtype.Array, chtype.Map, chtype.JSON, chtype.String, chtype.FixedString, chtype.Enum:
@@ -205,7 +215,13 @@ func (d *decoder) csvValue(e *Encoder) error {
 	if outcome == Lossy && e.Kind == chtype.Date32 {
 		outcome = Unsure // CSV mends an impossible date in its own way
 	}
-	return d.judge(e, d.In[start:d.Pos], max(least, outcome))
+	switch {
+	case least != Exact:
+		return d.judge(e, d.In[start:d.Pos], max(least, outcome))
+	case len(text) < d.Pos-start && (d.In[start] == '"' || d.In[start] == '\''):
+		return badInput.enclose(d.judge(e, text, outcome))
+	}
+	return d.judge(e, text, outcome)
 }
 
 // csvTuple reads a tuple, each of whose elements is a field of its own. Around them the server skips
@@ -224,13 +240,17 @@ func (d *decoder) csvTuple(e *Encoder) error {
 			return d.doubt("a tuple that a line's end cuts short, of type "+e.Name, nil)
 		}
 		if d.nullAsDefault && d.csvNull() {
-			d.Out = elem.appendZero(d.Out)
+			d.putBlank(elem, 0)
 		} else if err := d.csvValue(elem); err != nil {
 			if bytes.ContainsAny(d.In[start:d.Pos], "\r\f\v") {
 				return d.doubt("white space in a tuple's element:", d.In[start:d.Pos])
 			}
+			if i < len(e.Elems)-1 {
+				return badInput.enclose(err)
+			}
 			return err
 		}
+		d.Room(0)
 	}
 	return nil
 }

@@ -4,16 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"sync"
-	"time"
 )
 
-const (
-	// windowSize is how much input is parsed, and about how much output is written, at a time.
-	windowSize = 64 << 10
-	// mostPooled keeps the buffers of a rare huge row out of the pool.
-	mostPooled = 1 << 20
-)
+// windowSize is how much input is parsed, and about how much output is written, at a time.
+const windowSize = 64 << 10
 
 // decoder is the state of one Transcode: a window on the body, and the rows made from it.
 type decoder struct {
@@ -23,6 +19,7 @@ type decoder struct {
 
 	src      io.Reader
 	dst      io.Writer
+	memory   Memory
 	result   Result
 	done     bool // set by a step that has met the end of the data
 	inHeader bool // errors belong to no row
@@ -33,33 +30,52 @@ type decoder struct {
 	matched  int           // for guessing a header: the fields that look the part
 	wasCast  []literalKind // for Values, by cell: the literals that the server has had to cast
 	name     []byte        // a name that must outlive the scanner's scratch space
-	spans    []span        // a stack of the elements of named tuples
+
+	attempting   bool // a text is being tried as one of a Variant's types
+	dynamicDepth int  // the Dynamic values around the binary one that is being read
+
+	pathTypes      map[uint64]string // see isOnlyType
+	pathsHeld      int
+	parameterBytes int // read so far
+
+	// The memory for the types that a binary header or block names: this one's, and the most so far.
+	typeBytes, typesHeld int
 }
 
 var decoders = sync.Pool{New: func() any {
 	return &decoder{Scanner: Scanner{In: make([]byte, 0, windowSize)}}
 }}
 
-// Transcode reads src to its end and writes its rows to dst as stored rows, in chunks. now fills
-// omitted columns that default to the current time. After an error, what dst got is of no use.
+// Transcode reads src to its end and writes its rows to dst as stored rows, in chunks. After an
+// error, what dst got is of no use. Limits bound one row; only dst can bound all of them together.
 //
-// The error is an *Error, or wraps ErrUnsure, ErrLimit or the error of src or dst.
-func (p *Plan) Transcode(dst io.Writer, src io.Reader, now time.Time) (Result, error) {
+// The error is an *Error, or wraps ErrUnsure, ErrLimit or the error of src, dst or r.Reserve.
+func (p *Plan) Transcode(dst io.Writer, src io.Reader, r Request) (Result, error) {
 	d := decoders.Get().(*decoder)
-	result, err := d.run(p, dst, src, now)
-	d.src, d.dst = nil, nil
-	if max(cap(d.In), cap(d.Out), cap(d.scratch), cap(d.field), cap(d.name)) <= mostPooled {
+	result, err := d.run(p, dst, src, r)
+	d.src, d.dst, d.request, d.memory = nil, nil, Request{}, Memory{}
+	d.pathTypes, d.pathsHeld = nil, 0
+	if d.buffered() <= FreeMemory { // nobody would be charged for more
 		decoders.Put(d)
 	}
 	return result, err
 }
 
-func (d *decoder) run(p *Plan, dst io.Writer, src io.Reader, now time.Time) (Result, error) {
+// buffered returns the size of the buffers that grow with the data and outlast a Transcode.
+func (d *decoder) buffered() int {
+	return cap(d.In) + cap(d.Out) + cap(d.spare) + cap(d.scratch) + cap(d.field) + cap(d.name) +
+		8*cap(d.fields) + d.objects.buffered() + d.held.buffered()
+}
+
+func (d *decoder) run(p *Plan, dst io.Writer, src io.Reader, r Request) (Result, error) {
 	d.Plan, d.src, d.dst = p, src, dst
 	d.result, d.done, d.inHeader = Result{}, false, false
-	d.Scanner.Reset(d.In[:0], p.limits)
+	d.held.counted = d.held.buffered()
+	d.memory, d.outHeld, d.typesHeld = Memory{reserve: r.Reserve, held: d.buffered()}, cap(d.Out), 0
+	d.Scanner.Reset(d.In[:0], p.limits, &d.memory)
 	d.partial = true
-	d.RowWriter.Reset(p.schema, d.Out[:0], now)
+	d.RowWriter.Reset(p.schema, d.Out[:0], r, p.limits, &d.memory)
+	d.objects.objectRules, d.attempting, d.dynamicDepth, d.parameterBytes = p.rules, false, 0, 0
 	d.inStatement, d.zeroOmitted, d.absentIsNull = p.listed, !p.omittedDefaults, false
 
 	err := d.more(p.limits.RowBytes)
@@ -75,7 +91,7 @@ func (d *decoder) run(p *Plan, dst io.Writer, src io.Reader, now time.Time) (Res
 			err = fmt.Errorf("read the data: %w", err)
 		}
 	}
-	return d.result, err
+	return d.result, p.checkOutcome(d.result, err)
 }
 
 // more drops the input before Pos and fills the window, doubling it if it is over half full. So
@@ -88,7 +104,12 @@ func (d *decoder) more(limit int) error {
 	}
 	window := d.In[:cap(d.In)]
 	if len(kept) > len(window)/2 {
-		window = make([]byte, len(window)+min(len(window), limit-len(window)+2*lookahead+windowSize))
+		size := len(window) + min(len(window), limit-len(window)+2*lookahead+windowSize)
+		longer, ok := resize(&d.memory, window[:0], size)
+		if !ok {
+			return d.memory.err
+		}
+		window = longer[:size]
 	}
 	n := copy(window, kept)
 	for n < len(window) && d.partial {
@@ -101,7 +122,7 @@ func (d *decoder) more(limit int) error {
 		}
 	}
 	d.In, d.Pos = window[:n], 0
-	return nil
+	return d.checkWindow(d.In)
 }
 
 func tooLong(limit int) error {
@@ -115,8 +136,11 @@ func (d *decoder) once(step func(*decoder) error) error {
 		pos, written, result := d.Pos, len(d.Out), d.result
 		d.current = unknownCell
 		err := step(d)
+		if d.memory.err != nil {
+			return d.memory.err
+		}
 		if err == nil && !d.nearEnd() {
-			if d.Pos-pos > d.limits.RowBytes || len(d.Out)-written > d.limits.RowBytes {
+			if d.Pos-pos > d.limits.RowBytes {
 				return tooLong(d.limits.RowBytes)
 			}
 			return nil
@@ -154,6 +178,9 @@ func (d *decoder) each(step func(*decoder) error) error {
 
 // finishRow ends the row that BeginRow began, and counts it.
 func (d *decoder) finishRow() error {
+	if d.onEvent[onOmission] != "" && slices.ContainsFunc(d.order, func(cell int) bool { return !d.Has(cell) }) {
+		return d.met(onOmission)
+	}
 	if err := d.EndRow(); err != nil {
 		return err
 	}
@@ -189,7 +216,7 @@ func (d *decoder) locate(err error) error {
 	if !errors.As(err, &refusal) {
 		return err
 	}
-	if !d.inHeader {
+	if refusal.unenclosed = false; !d.inHeader {
 		refusal.Row = d.result.Rows + 1
 	}
 	if refusal.Column == "" && d.current >= 0 {
@@ -198,21 +225,31 @@ func (d *decoder) locate(err error) error {
 	return refusal
 }
 
-// checkGrowth stops a row whose short elements each stand for many stored bytes.
-func (d *decoder) checkGrowth() error {
-	if len(d.Out)-d.rowStart > d.limits.RowBytes {
-		return tooLong(d.limits.RowBytes)
+// put appends bytes to the open cell.
+func (d *decoder) put(b []byte) error {
+	if !d.Room(len(b)) {
+		return d.memory.err
 	}
+	d.Out = append(d.Out, b...)
+	return nil
+}
+
+// putString appends a String to the open cell.
+func (d *decoder) putString(text []byte) error {
+	if !d.Room(len(text)) {
+		return d.memory.err
+	}
+	d.Out = appendString(d.Out, text)
 	return nil
 }
 
 // skipName passes over a name in the data for which Plan.find had no cell.
 func (d *decoder) skipName(name []byte, found int) error {
 	if found == ambiguousCell {
-		return d.doubt("a name that matches several columns", name)
+		return d.doubtAs(ReasonColumns, "a name that matches several columns", name)
 	}
 	if !d.skipUnknown {
-		return d.refuse(incorrectData, "unknown field", name)
+		return d.refuse(unknownField, "unknown field", name)
 	}
 	d.result.SkippedFields++
 	return nil

@@ -2,7 +2,6 @@ package format
 
 import (
 	"encoding/binary"
-	"strings"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/format/chtype"
 )
@@ -40,25 +39,52 @@ type Encoder struct {
 	// Elems are the encoders of the inner types.
 	Elems []*Encoder
 
-	zone     *zone            // nil if it is unknown here
-	members  map[string]int16 // of an Enum
-	values   map[int16]bool   // of an Enum
-	known    bool             // no type inside is Other
-	blanks   blank            // those that matter to this type
-	untyped  bool             // a JSON type that declares no path's type
-	zeroSize int
+	// Alternatives are a Variant's Elems in the order in which ClickHouse tries them on a text.
+	Alternatives []Alternative
+
+	zone        *zone               // nil if it is unknown here
+	members     map[string]int16    // of an Enum
+	values      map[int16]bool      // of an Enum
+	paths       map[string]*Encoder // the typed ones of a JSON
+	known       bool                // no type inside is Other
+	kinds       kindSet             // of all that a value can hold
+	blanks      blank               // those that matter to this type
+	hasEnumPath bool                // a blank holds a JSON with a typed path that is an Enum
+	zeroSize    int
+	setting     string // names the setting for which the type counts as Other, if any
+}
+
+// kindSet is a set of chtype.Kind.
+type kindSet uint32
+
+func kindsOf(kinds ...chtype.Kind) (set kindSet) {
+	for _, kind := range kinds {
+		set |= 1 << kind
+	}
+	return set
+}
+
+// flexibleKinds are those whose values have types of their own.
+var flexibleKinds = kindsOf(chtype.Variant, chtype.Dynamic, chtype.JSON)
+
+// unsure is the error for a value of a type that is left to the server.
+func (e *Encoder) unsure() error {
+	if e.setting != "" {
+		return unsureOfSetting(e.setting)
+	}
+	return unsure(ReasonType, "type "+e.Name)
 }
 
 func newEncoder(t *chtype.Type, serverZone string) *Encoder {
 	if t.Kind == chtype.LowCardinality {
 		return newEncoder(t.Elems[0], serverZone)
 	}
-	e := &Encoder{Type: *t, known: t.Known(), zeroSize: max(t.Width, 1)}
+	e := &Encoder{Type: *t, known: t.Known(), kinds: kindsOf(t.Kind), zeroSize: max(t.Width, len("\x02{}"))}
 	for _, elem := range t.Elems {
 		inner := newEncoder(elem, serverZone)
-		e.Elems = append(e.Elems, inner)
+		e.Elems, e.kinds = append(e.Elems, inner), e.kinds|inner.kinds
 		if t.Kind == chtype.Tuple && e.known {
-			e.blanks |= inner.blanks
+			e.blanks, e.hasEnumPath = e.blanks|inner.blanks, e.hasEnumPath || inner.hasEnumPath
 			e.zeroSize += inner.zeroSize
 		}
 	}
@@ -76,13 +102,19 @@ func newEncoder(t *chtype.Type, serverZone string) *Encoder {
 		}
 		e.zone = loadZone(serverZone)
 	case chtype.JSON:
-		e.untyped = true
-		if _, parameters, ok := strings.Cut(t.Name, "("); ok {
-			for parameter := range strings.SplitSeq(parameters, ", ") {
-				e.untyped = e.untyped && (strings.HasPrefix(parameter, "SKIP ") ||
-					strings.HasPrefix(parameter, "max_dynamic_paths=") || strings.HasPrefix(parameter, "max_dynamic_types="))
-			}
+		e.paths = map[string]*Encoder{}
+		for _, path := range t.Paths {
+			inner := newEncoder(path.Type, serverZone)
+			e.paths[path.Name], e.kinds = inner, e.kinds|inner.kinds
+			e.blanks |= inner.blanks & lowestMember
+			e.hasEnumPath = e.blanks != 0
 		}
+	case chtype.QBit:
+		e.zeroSize += t.Length * t.Elems[0].Width
+	case chtype.Variant:
+		e.rankAlternatives()
+	case chtype.Dynamic:
+		e.kinds |= kindsOf(chtype.Bool, chtype.Nullable, chtype.Array, chtype.Map, chtype.Tuple)
 	default:
 	}
 	return e
@@ -92,6 +124,14 @@ func newEncoder(t *chtype.Type, serverZone string) *Encoder {
 // ClickHouse's default settings. For a type that holds other types the outcome is Unsure.
 func (e *Encoder) Append(dst, text []byte) ([]byte, Outcome) {
 	return e.append(dst, text, &standardOptions)
+}
+
+// sizeOf returns the room that Append needs for a text, give or take a few bytes.
+func (e *Encoder) sizeOf(text []byte) int {
+	if e.Kind == chtype.String {
+		return len(text)
+	}
+	return e.Width
 }
 
 var standardOptions = options{times: bestEffortTimes, preciseFloats: true}
@@ -125,6 +165,8 @@ func (e *Encoder) append(dst, text []byte, o *options) ([]byte, Outcome) {
 		return e.appendDate(dst, text)
 	case chtype.DateTime, chtype.DateTime64:
 		return e.appendDateTime(dst, text, o.times)
+	case chtype.Time, chtype.Time64:
+		return e.appendTime(dst, text)
 	default:
 		return dst, Unsure
 	}
@@ -139,20 +181,19 @@ const (
 	lowestDay                      // 1900-01-01 for a Date32: also a column that the statement omits
 )
 
-// AppendEmpty appends zero, an empty value, NULL, or an Enum's lowest member. The type must be Known.
-func (e *Encoder) AppendEmpty(dst []byte) []byte { return e.appendBlank(dst, lowestMember) }
-
-// appendZero is AppendEmpty, but gives an Enum the number 0, member or not.
-func (e *Encoder) appendZero(dst []byte) []byte { return e.appendBlank(dst, 0) }
-
+// appendBlank appends zero, an empty value or NULL, except where b says otherwise. The type must be Known.
 func (e *Encoder) appendBlank(dst []byte, b blank) []byte {
 	switch e.Kind {
 	case chtype.Nullable:
 		return append(dst, 1)
 	case chtype.JSON:
 		return appendString(dst, []byte("{}"))
-	case chtype.String, chtype.Array, chtype.Map:
+	case chtype.String, chtype.Array, chtype.Map, chtype.Dynamic:
 		return append(dst, 0)
+	case chtype.Variant:
+		return append(dst, chtype.NullVariant)
+	case chtype.QBit:
+		return appendZeros(binary.AppendUvarint(dst, uint64(e.Length)), e.Length*e.Elems[0].Width)
 	case chtype.Tuple:
 		for _, elem := range e.Elems {
 			dst = elem.appendBlank(dst, b)
@@ -170,43 +211,13 @@ func (e *Encoder) appendBlank(dst []byte, b blank) []byte {
 	return appendZeros(dst, e.Width)
 }
 
-// refusal names the exception for a text that the encoder found Invalid or TooLarge.
-func (e *Encoder) refusal(outcome Outcome) exception {
-	switch e.Kind {
-	case chtype.FixedString:
-		return stringTooLarge
-	case chtype.Decimal:
-		if outcome == TooLarge {
-			return outOfBound
-		}
-	case chtype.Float:
-		return badNumber
-	case chtype.Bool:
-		return badBool
-	case chtype.UUID:
-		return badUUID
-	case chtype.IPv4:
-		return badIPv4
-	case chtype.IPv6:
-		return badIPv6
-	case chtype.Enum:
-		return unknownMember
-	case chtype.Date, chtype.Date32:
-		return badDate
-	case chtype.DateTime, chtype.DateTime64:
-		if outcome == TooLarge {
-			return decimalOverflow
-		}
-		return badDateTime
-	default:
-	}
-	return badInput
-}
-
 // scalar appends the value of a whole text to the open cell.
 func (d *decoder) scalar(e *Encoder, text []byte) error {
+	if !d.Room(e.sizeOf(text)) {
+		return d.memory.err
+	}
 	var outcome Outcome
-	if d.Out, outcome = e.append(d.Out, text, &d.options); outcome == Exact {
+	if d.Out, outcome = e.append(d.Out, text, &d.options); outcome == Exact && !d.attempting {
 		return nil
 	}
 	return d.judge(e, text, outcome)
@@ -214,6 +225,9 @@ func (d *decoder) scalar(e *Encoder, text []byte) error {
 
 // judge turns an outcome into Transcode's kind of error.
 func (d *decoder) judge(e *Encoder, text []byte, outcome Outcome) error {
+	if d.attempting {
+		outcome = d.asAttempted(e, text, outcome)
+	}
 	switch {
 	case outcome <= Lossy:
 		d.result.Lossy = d.result.Lossy || outcome == Lossy
@@ -222,10 +236,15 @@ func (d *decoder) judge(e *Encoder, text []byte, outcome Outcome) error {
 		return errShort
 	case outcome == Unsure:
 		return d.doubt("a value of type "+e.Name+" spelt", text)
-	case outcome == TooLarge:
-		return d.refuse(e.refusal(outcome), e.Name+" cannot hold", text)
 	}
-	return d.refuse(e.refusal(outcome), "cannot parse as "+e.Name+":", text)
+	switch x, own := e.refusal(text, outcome, d.times); {
+	case !own:
+		return d.stumble(e, text)
+	case outcome == TooLarge:
+		return d.refuse(x, e.Name+" cannot hold", text)
+	default:
+		return d.refuse(x, "not a value of type "+e.Name+":", text)
+	}
 }
 
 func appendString(dst, text []byte) []byte {

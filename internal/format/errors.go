@@ -2,13 +2,14 @@ package format
 
 import (
 	"errors"
-	"fmt"
 	"strconv"
 	"strings"
+
+	"github.com/ClickHouse/ch-go/proto"
 )
 
 var (
-	// ErrUnsure means that only the server can say what the data stands for.
+	// ErrUnsure means that only the server can say what the data stands for. ReasonOf tells why.
 	ErrUnsure = errors.New("left for ClickHouse to parse")
 	// ErrLimit means that the data is past one of the Limits.
 	ErrLimit = errors.New("past a limit")
@@ -17,16 +18,51 @@ var (
 	errShort = errors.New("the window ends inside a row")
 )
 
+// Reason says in one word why data is left to the server. The words are few and stay the same, so
+// they can be a metric's labels.
+type Reason string
+
+// The reasons.
+const (
+	ReasonFormat     Reason = "format"     // the format is not transcoded
+	ReasonSetting    Reason = "setting"    // a setting that is not implemented bears on the data
+	ReasonColumns    Reason = "columns"    // the statement's or the data's choice of columns
+	ReasonType       Reason = "type"       // a value of a type that is not transcoded, or that needs a cast
+	ReasonExpression Reason = "expression" // SQL in Values
+	ReasonValue      Reason = "value"      // a rare spelling of a value, or malformed data that the server may take
+	ReasonSize       Reason = "size"       // a header, a block or a dictionary too large to transcode
+)
+
+// ReasonOf returns the reason of an error that wraps ErrUnsure, or "" if it has none.
+func ReasonOf(err error) Reason {
+	if e, ok := errors.AsType[*unsureError](err); ok {
+		return e.reason
+	}
+	return ""
+}
+
+type unsureError struct {
+	reason Reason
+	detail string
+}
+
+func (e *unsureError) Error() string { return ErrUnsure.Error() + ": " + e.detail }
+func (e *unsureError) Unwrap() error { return ErrUnsure }
+
+func unsure(reason Reason, detail string) error { return &unsureError{reason, detail} }
+
 // Error describes data that ClickHouse would surely refuse.
 type Error struct {
-	// Code and Name are the ClickHouse exception that fits the fault.
-	Code int
-	Name string
+	// Code is the server's for such a fault, and Phrase the words of its message that programs match on.
+	Code   proto.Error
+	Phrase string
 	// Row counts from 1; it is 0 for a fault in the statement or a header.
 	Row int
 	// Column and Type are empty where no one column is at fault.
 	Column, Type string
 	Cause        string
+
+	unenclosed bool // see exception.enclose
 }
 
 func (e *Error) Error() string {
@@ -40,53 +76,11 @@ func (e *Error) Error() string {
 	if e.Type != "" {
 		where = append(where, "type "+e.Type)
 	}
+	text := e.Phrase + ": " + e.Cause
 	if len(where) == 0 {
-		return e.Cause
+		return text
 	}
-	return e.Cause + " (at " + strings.Join(where, ", ") + ")"
-}
-
-// exception is one of ClickHouse's error codes.
-type exception struct {
-	code int
-	name string
-}
-
-var (
-	duplicateColumn   = exception{15, "DUPLICATE_COLUMN"}
-	noSuchColumn      = exception{16, "NO_SUCH_COLUMN_IN_TABLE"}
-	badEscape         = exception{25, "CANNOT_PARSE_ESCAPE_SEQUENCE"}
-	badQuoting        = exception{26, "CANNOT_PARSE_QUOTED_STRING"}
-	badInput          = exception{27, "CANNOT_PARSE_INPUT_ASSERTION_FAILED"}
-	badDate           = exception{38, "CANNOT_PARSE_DATE"}
-	badDateTime       = exception{41, "CANNOT_PARSE_DATETIME"}
-	illegalColumn     = exception{44, "ILLEGAL_COLUMN"}
-	unknownIdentifier = exception{47, "UNKNOWN_IDENTIFIER"}
-	syntaxError       = exception{62, "SYNTAX_ERROR"}
-	outOfBound        = exception{69, "ARGUMENT_OUT_OF_BOUND"}
-	badNumber         = exception{72, "CANNOT_PARSE_NUMBER"}
-	unknownFormat     = exception{73, "UNKNOWN_FORMAT"}
-	incorrectData     = exception{117, "INCORRECT_DATA"}
-	stringTooLarge    = exception{131, "TOO_LARGE_STRING_SIZE"}
-	unequalArrays     = exception{190, "SIZES_OF_ARRAYS_DONT_MATCH"}
-	badUUID           = exception{376, "CANNOT_PARSE_UUID"}
-	decimalOverflow   = exception{407, "DECIMAL_OVERFLOW"}
-	badBool           = exception{467, "CANNOT_PARSE_BOOL"}
-	badIPv4           = exception{675, "CANNOT_PARSE_IPV4"}
-	badIPv6           = exception{676, "CANNOT_PARSE_IPV6"}
-	unknownMember     = exception{691, "UNKNOWN_ELEMENT_OF_ENUM"}
-)
-
-func (x exception) because(cause string) *Error {
-	return &Error{Code: x.code, Name: x.name, Cause: cause}
-}
-
-func (x exception) about(column, cause string) *Error {
-	return &Error{Code: x.code, Name: x.name, Column: column, Cause: cause}
-}
-
-func unsure(reason string) error {
-	return fmt.Errorf("%w: %s", ErrUnsure, reason)
+	return text + " (at " + strings.Join(where, ", ") + ")"
 }
 
 // excerpt quotes the start of a piece of input for a message.

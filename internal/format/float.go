@@ -11,8 +11,12 @@ import (
 
 // appendFloat reads a float, correctly rounded if precise is set.
 func appendFloat(dst, text []byte, width int, precise bool) ([]byte, Outcome) {
-	if width != 4 && width != 8 {
-		return dst, Unsure
+	if width == 2 { // a BFloat16 is the high half of a Float32
+		out, outcome := appendFloat(dst, text, 4, precise)
+		if outcome > Lossy {
+			return dst, outcome
+		}
+		return append(out[:len(dst)], out[len(dst)+2:]...), outcome
 	}
 	n, outcome := SplitNumber(text)
 	switch {

@@ -12,9 +12,10 @@ const (
 	familyValues
 	familyRowBinary
 	familyNative
+	familyLines
 
 	familyText = familyJSON | familyCSV | familyTSV | familyValues
-	familyAll  = familyText | familyRowBinary | familyNative
+	familyAll  = familyText | familyRowBinary | familyNative | familyLines
 )
 
 // syntax is one input format.
@@ -23,6 +24,8 @@ type syntax struct {
 	// read consumes a whole body. A format of rows hands a step to decoder.each; one of blocks
 	// moves the window itself with decoder.more and calls decoder.spill between rows.
 	read func(*decoder) error
+	// check, if set, sees whether the format can serve a plan.
+	check func(*Plan) error
 	// names and types say which header rows the body starts with.
 	names, types bool
 	// raw marks TabSeparated without escapes, defaults RowBinary with a marker before each cell.
@@ -52,6 +55,10 @@ var syntaxes = func() map[string]syntax {
 	withHeaders(syntax{family: familyCSV, read: readCSV}, "CSV")
 	withHeaders(syntax{family: familyTSV, read: readTSV}, "TabSeparated", "TSV")
 	withHeaders(syntax{family: familyTSV, read: readTSV, raw: true}, "TabSeparatedRaw", "TSVRaw", "Raw")
+	add(syntax{family: familyJSON, read: readWholeObjects, check: oneColumn(needsOneValue, takesText)}, "JSONAsString")
+	add(syntax{family: familyJSON, read: readWholeObjects, check: oneColumn(needsOneValue, takesObjects)}, "JSONAsObject")
+	add(syntax{family: familyLines, read: readLines, check: oneColumn(needsOneString, takesLines)}, "LineAsString")
+	add(syntax{family: familyTSV, read: readTSKV, check: checkTSKV}, "TSKV")
 	add(syntax{family: familyValues, read: readValues}, "Values")
 	withHeaders(syntax{family: familyRowBinary, read: readRowBinary}, "RowBinary")
 	add(syntax{family: familyRowBinary, read: readRowBinary, defaults: true}, "RowBinaryWithDefaults")

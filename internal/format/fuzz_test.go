@@ -17,7 +17,7 @@ import (
 func through(plan *Plan, body string, window int) ([]byte, Result, error) {
 	d := &decoder{Scanner: Scanner{In: make([]byte, 0, window)}}
 	var rows bytes.Buffer
-	result, err := d.run(plan, &rows, iotest.OneByteReader(strings.NewReader(body)), time.Unix(1e9, 0))
+	result, err := d.run(plan, &rows, iotest.OneByteReader(strings.NewReader(body)), Request{Time: time.Unix(1e9, 0), Params: map[string]string{"p": "1715941230"}})
 	return rows.Bytes(), result, err
 }
 
@@ -57,7 +57,7 @@ func checkAnyWindow(t *testing.T, plan *Plan, body string, windows ...int) {
 
 // randomPlan makes a table, an insert into it and its plan from a seed; the plan may be nil.
 func randomPlan(t testing.TB, seed uint64, formats ...string) (*Plan, insert, *dice) {
-	d := &dice{Rand: rand.New(rand.NewPCG(seed, 3)), odd: seed%2 == 0}
+	d := &dice{Rand: rand.New(rand.NewPCG(seed, 3)), odd: seed%2 == 0, newer: seed%3 == 0}
 	types, _ := d.table(5)
 	var columns []chtype.Column
 	for i, column := range types {
@@ -112,3 +112,4 @@ func FuzzJSONCompactEachRow(f *testing.F) { fuzzText(f, "JSONCompactEachRow") }
 func FuzzCSV(f *testing.F)                { fuzzText(f, "CSV") }
 func FuzzTabSeparated(f *testing.F)       { fuzzText(f, "TSV") }
 func FuzzValues(f *testing.F)             { fuzzText(f, "Values") }
+func FuzzTSKV(f *testing.F)               { fuzzText(f, "TSKV") }

@@ -36,6 +36,10 @@ func ignoreField(*decoder, int, []byte) error { return nil }
 // started with BeginRow, whose marks show a name that comes twice.
 func (d *decoder) addField(_ int, name []byte) error {
 	cell := d.find(name)
+	var ok bool
+	if d.fields, ok = Grow(&d.memory, d.fields, 1); !ok {
+		return d.memory.err
+	}
 	d.fields = append(d.fields, cell)
 	switch {
 	case len(d.fields) > len(d.cells)+mostUnknownFields:
@@ -43,7 +47,7 @@ func (d *decoder) addField(_ int, name []byte) error {
 	case cell < 0:
 		return d.skipName(name, cell)
 	case d.Has(cell):
-		return d.refuse(incorrectData, "the header has two fields for column", name)
+		return d.refuse(duplicateField, "the header has two fields for column", name)
 	}
 	d.given[cell].row = d.row
 	return nil
@@ -59,7 +63,7 @@ func (d *decoder) readTypes(line lineReader) error {
 	}
 	n, err := line(d, (*decoder).checkType)
 	if err == nil && n != len(d.fields) {
-		return d.refuse(incorrectData, "the header has "+strconv.Itoa(len(d.fields))+" names, but another number of types before", d.ahead())
+		return d.refuse(wrongHeaderWidth, "the header has "+strconv.Itoa(len(d.fields))+" names, but another number of types before", d.ahead())
 	}
 	return err
 }
@@ -69,7 +73,11 @@ func (d *decoder) checkType(i int, name []byte) error {
 		return nil
 	}
 	d.current = d.fields[i]
-	return d.refuse(incorrectData, "the header gives the column another type:", name)
+	return d.refuse(typeOf(d.cells[d.current]), "the header gives", name)
+}
+
+func typeOf(c Cell) exception {
+	return exception{wrongHeaderType.code, wrongHeaderType.phrase + " '" + c.Name + "' must be " + c.Type}
 }
 
 // readHeader reads the header rows that the format has or, in CSV and TabSeparated, seems to have.
@@ -158,8 +166,10 @@ func (e *Encoder) skipsMark() bool {
 
 // skipMark consumes a byte order mark, where a format that goes by position drops one.
 func (d *decoder) skipMark() error {
-	if first := d.cells[d.order[0]].Encoder; (d.syntax.names || first.skipsMark()) && d.TakeText(byteOrderMark) {
-		if d.AtEnd() || !d.syntax.names && (!first.known || first.Kind == chtype.JSON) {
+	first := d.cells[d.order[0]].Encoder
+	unknown := !first.known || first.kinds&flexibleKinds != 0
+	if (d.syntax.names || unknown || first.skipsMark()) && d.TakeText(byteOrderMark) {
+		if d.AtEnd() || !d.syntax.names && unknown {
 			return d.doubt("a byte order mark before", d.ahead())
 		}
 	}
@@ -197,7 +207,7 @@ func (d *decoder) atLastLine(blank string) (bool, error) {
 	n := len(rest) - len(bytes.TrimLeft(rest, blank))
 	switch {
 	case n > mostBlank:
-		return false, unsure("a long run of empty lines")
+		return false, unsure(ReasonSize, "a long run of empty lines")
 	case n < len(rest):
 		return false, nil
 	}

@@ -93,7 +93,9 @@ func (d *decoder) jsonMembers(prefix string, given *int) error {
 			d.Pos++
 			return nil
 		default:
-			d.current = cell
+			if d.current = cell; d.AtEnd() {
+				return endsInRow.reword(d.expected("',' or '}'"))
+			}
 			return d.expected("',' or '}'")
 		}
 	}
@@ -105,12 +107,17 @@ func (d *decoder) jsonMember(prefix string, likely int, given *int) (int, error)
 		d.SkipSpace()
 		return likely, d.jsonCell(likely)
 	}
+	if d.AtEnd() {
+		return unknownCell, endsInRow.reword(d.expected("a key"))
+	} else if d.Peek() != '"' {
+		return unknownCell, d.expected("a key in double quotes")
+	}
 	name, err := d.JSONKey()
 	if err != nil {
 		return unknownCell, err
 	}
 	if prefix != "" {
-		d.name = append(append(d.name[:0], prefix...), name...)
+		d.name = append(append(d.name[:0], prefix...), name[:min(len(name), d.longestName+1)]...)
 		name = d.name
 	}
 	cell := d.find(name)
@@ -122,7 +129,7 @@ func (d *decoder) jsonMember(prefix string, likely int, given *int) (int, error)
 			return unknownCell, d.jsonMembers(inner, given)
 		}
 		var room [128]byte
-		if _, ok := d.prefixes[string(appendLower(room[:0], name))]; ok {
+		if _, ok := d.prefixes[string(appendLower(room[:0], name[:min(len(name), d.longestName)]))]; ok {
 			return unknownCell, d.doubt("a nested object named", name)
 		}
 	}
@@ -131,9 +138,9 @@ func (d *decoder) jsonMember(prefix string, likely int, given *int) (int, error)
 		err = d.skipName(name, cell)
 	case !d.Has(cell):
 		return cell, d.jsonCell(cell)
-	case *given < len(d.order) || !d.skipUnknown:
+	case *given < len(d.order) || !d.skipUnknown || !d.stopsWhenFull:
 		// Once it has every column the server stops looking keys up, and so misses a duplicate.
-		err = d.refuse(incorrectData, "duplicate field", name)
+		err = d.refuse(duplicateField, "the row already has", name)
 	}
 	if err != nil {
 		return unknownCell, err

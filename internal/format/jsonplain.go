@@ -57,9 +57,10 @@ func (e *Encoder) appendPlainJSON(dst, in []byte, pos int, o *options) ([]byte, 
 	first, end, outcome := in[pos], notPlain, Exact
 	switch e.Kind {
 	case chtype.String:
-		if end = plainStringEnd(in, pos); end != notPlain {
-			dst = appendString(dst, in[pos+1:end-1])
+		if end = plainStringEnd(in, pos); end == notPlain || end-pos+o.slack > cap(dst)-len(dst) {
+			return dst, notPlain
 		}
+		dst = appendString(dst, in[pos+1:end-1])
 	case chtype.Int, chtype.UInt:
 		var v uint64
 		for end = pos; uint(end) < uint(len(in)) && isDigit(in[end]); end++ {
@@ -103,7 +104,7 @@ func (e *Encoder) appendPlainJSON(dst, in []byte, pos int, o *options) ([]byte, 
 func (e *Encoder) appendPlainElements(dst, in []byte, pos int, o *options) ([]byte, int) {
 	place := len(dst)
 	dst = append(dst, 0)
-	for n := byte(1); n < 0x80; n++ {
+	for n := byte(1); n < 0x80 && o.slack <= cap(dst)-len(dst); n++ {
 		if pos++; pos < len(in) && in[pos] == ' ' {
 			pos++
 		}

@@ -1,7 +1,6 @@
 package format
 
 import (
-	"errors"
 	"unicode/utf16"
 	"unicode/utf8"
 )
@@ -9,7 +8,7 @@ import (
 // JSONString consumes a JSON string and returns what it stands for.
 func (s *Scanner) JSONString() ([]byte, error) {
 	if s.Peek() != '"' {
-		return nil, s.expected("a string in double quotes")
+		return nil, badJSONString.reword(s.expected("a string in double quotes"))
 	}
 	start := s.Pos + 1
 	end := indexAny(s.In, start, '"', '\\', '"')
@@ -17,27 +16,29 @@ func (s *Scanner) JSONString() ([]byte, error) {
 		s.Pos = end + 1
 		return s.In[start:end], nil
 	}
-	text := s.scratch[:0]
+	s.scratch = s.scratch[:0]
 	for s.Pos = start; ; end = indexAny(s.In, s.Pos, '"', '\\', '"') {
-		text = append(text, s.In[s.Pos:end]...)
-		s.scratch, s.Pos = text, end
-		if s.Take('"') {
-			return text, nil
+		if !s.collect(&s.scratch, s.In[s.Pos:end]) {
+			return nil, s.budget.err
+		}
+		if s.Pos = end; s.Take('"') {
+			return s.scratch, nil
 		}
 		if end+1 >= len(s.In) {
-			return nil, s.unclosed(start - 1)
+			return nil, s.unclosed(badJSONString, start-1)
 		}
 		s.Pos += 2
 		switch c := s.In[end+1]; c {
 		case 'u':
-			var err error
-			if text, err = s.unicodeEscape(text); err != nil {
+			text, err := s.unicodeEscape(s.scratch)
+			if err != nil {
 				return nil, err
 			}
+			s.scratch = text
 		case 'b', 'f', 'n', 'r', 't':
-			text = append(text, controlEscapes[c])
+			s.scratch = append(s.scratch, controlEscapes[c])
 		default:
-			text = append(text, c)
+			s.scratch = append(s.scratch, c)
 		}
 	}
 }
@@ -137,8 +138,8 @@ func (s *Scanner) skipMembers(closing byte, depth int) error {
 // strict about escapes.
 func (s *Scanner) unstoredString() ([]byte, error) {
 	text, err := s.JSONString()
-	if refusal, ok := errors.AsType[*Error](err); ok && refusal.Code == badEscape.code {
-		return nil, unsure(refusal.Cause)
+	if err != nil && badEscape.isRefusal(err) {
+		return nil, s.doubt("a broken escape before", s.ahead())
 	}
 	return text, err
 }
@@ -160,9 +161,9 @@ func (s *Scanner) checkNumber(word []byte) error {
 	case outcome == Exact:
 		return nil
 	case len(word) == 0:
-		return s.expected("a JSON value")
+		return badJSONValue.reword(s.expected("a JSON value"))
 	case isLetter(word[0]), outcome == Invalid && isDigit(word[0]):
-		return s.refuse(incorrectData, "not a JSON value:", word)
+		return s.refuse(badJSONValue, "not a JSON value:", word)
 	}
 	return s.doubt("a JSON number spelt", word)
 }
@@ -199,5 +200,5 @@ func (s *Scanner) balanced() ([]byte, error) {
 			}
 		}
 	}
-	return nil, s.unclosed(start)
+	return nil, s.unclosed(unclosedObject, start)
 }

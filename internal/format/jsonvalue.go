@@ -25,11 +25,12 @@ func (d *decoder) jsonCell(cell int) error {
 // jsonElement reads a value inside another.
 func (d *decoder) jsonElement(e *Encoder) error {
 	if d.SkipSpace() == 'n' && e.known && d.nullAsDefault && d.TakeText("null") {
-		d.Out = e.appendZero(d.Out)
+		d.putBlank(e, 0)
 	} else if err := d.jsonValue(e); err != nil {
 		return err
 	}
-	return d.checkGrowth()
+	d.Room(0)
+	return d.memory.err
 }
 
 func (d *decoder) jsonValue(e *Encoder) error {
@@ -50,8 +51,14 @@ func (d *decoder) jsonValue(e *Encoder) error {
 		return d.jsonTuple(e)
 	case chtype.JSON:
 		return d.jsonObject(e)
+	case chtype.Variant:
+		return d.variant(inJSON, e)
+	case chtype.Dynamic:
+		return d.dynamic(inJSON)
+	case chtype.QBit:
+		return d.vector(e)
 	case chtype.Other:
-		return unsure("type " + e.Name)
+		return e.unsure()
 	default:
 	}
 	if d.Peek() != '"' {
@@ -60,20 +67,21 @@ func (d *decoder) jsonValue(e *Encoder) error {
 	start := d.Pos
 	text, err := d.JSONString()
 	switch {
+	case err != nil && e.Width > 0 && e.Kind != chtype.FixedString && e.Kind != chtype.Enum:
+		return badInput.reword(err)
 	case err != nil:
 		return err
 	case e.Kind == chtype.String:
-		d.Out = appendString(d.Out, text)
-		return nil
+		return d.putString(text)
 	case e.Kind == chtype.FixedString || e.Kind == chtype.Enum:
 	case d.Pos-start-2 != len(text):
 		return d.doubt("escapes in a value of type "+e.Name+":", d.In[start:d.Pos])
 	case e.Kind == chtype.Bool:
-		return d.judge(e, d.In[start:d.Pos], Invalid)
+		return d.misquoted(badJSONBool, e, d.In[start:d.Pos])
 	case e.Kind == chtype.Int || e.Kind == chtype.UInt || e.Kind == chtype.Float:
-		return d.jsonNumber(e, text)
+		return badInput.enclose(d.jsonNumber(e, text))
 	}
-	return d.scalar(e, text)
+	return badInput.enclose(d.scalar(e, text))
 }
 
 func (d *decoder) jsonNumber(e *Encoder, text []byte) error {
@@ -91,8 +99,10 @@ func (d *decoder) jsonNumber(e *Encoder, text []byte) error {
 func (d *decoder) jsonBare(e *Encoder) error {
 	if c := d.Peek(); e.Kind == chtype.String && (c == '{' && d.objectsAsStrings || c == '[' && d.arraysAsStrings) {
 		text, err := d.balanced()
-		d.Out = appendString(d.Out, text)
-		return err
+		if err != nil {
+			return err
+		}
+		return d.putString(text)
 	}
 	word := d.Word()
 	if len(word) == 0 && d.AtEnd() {
@@ -112,19 +122,21 @@ func (d *decoder) jsonBare(e *Encoder) error {
 		return d.scalar(e, word)
 	case chtype.Bool:
 		if isBool || string(word) == "0" || string(word) == "1" {
-			return d.scalar(e, word)
+			d.Out, _ = appendBool(d.Out, word)
+			return nil
 		}
 	case chtype.String:
 		if isBool && !d.boolsAsStrings || !isBool && !d.numbersAsStrings {
-			return d.refuse(badQuoting, "expected a string in double quotes, found", word)
+			return d.refuse(badJSONString, "expected a string in double quotes, found", word)
 		}
-		d.Out = appendString(d.Out, word)
-		if isBool {
-			return nil
+		if err := d.putString(word); isBool || err != nil {
+			return err
 		}
 		return d.checkNumber(word)
 	case chtype.Enum:
 		d.Out, outcome = e.appendMemberNumber(d.Out, word)
+	case chtype.Time, chtype.Time64:
+		d.Out, outcome = e.appendTimeTicks(d.Out, word)
 	case chtype.Date, chtype.Date32, chtype.DateTime, chtype.DateTime64:
 		d.Out, outcome = e.appendTicks(d.Out, word)
 		if isBool && e.Kind <= chtype.Date32 {
@@ -137,7 +149,19 @@ func (d *decoder) jsonBare(e *Encoder) error {
 	if len(word) == 0 {
 		word = d.ahead()
 	}
-	return d.judge(e, word, outcome)
+	switch {
+	case outcome != Invalid:
+		return d.judge(e, word, outcome)
+	case e.Kind == chtype.Enum:
+		return d.refuse(unknownNumber, "not a member of "+e.Name+":", word)
+	case e.Kind == chtype.Bool:
+		return d.misquoted(badJSONBool, e, word)
+	case e.Kind == chtype.FixedString:
+		return d.misquoted(badJSONString, e, word)
+	case e.Kind == chtype.UUID || e.Kind == chtype.IPv4 || e.Kind == chtype.IPv6:
+		return d.misquoted(badInput, e, word)
+	}
+	return d.stumble(e, word)
 }
 
 func (d *decoder) jsonTuple(e *Encoder) error {
@@ -153,14 +177,12 @@ func (d *decoder) jsonTuple(e *Encoder) error {
 // jsonNamedTuple reads an object's members as they come, and then puts them in the tuple's order.
 func (d *decoder) jsonNamedTuple(e *Encoder) error {
 	if !e.known {
-		return unsure("type " + e.Name)
+		return e.unsure()
 	}
 	if !d.Take('{') {
 		return d.notComposite(e, '{')
 	}
-	start, base := len(d.Out), len(d.spans)
-	d.spans = append(d.spans, make([]span, len(e.Elems))...)
-	defer func() { d.spans = d.spans[:base] }()
+	tuple := d.BeginTuple(e)
 	for first := true; d.SkipSpace() != '}'; first = false {
 		if !first && !d.Take(',') {
 			return d.expected("',' or '}'")
@@ -178,27 +200,19 @@ func (d *decoder) jsonNamedTuple(e *Encoder) error {
 		switch {
 		case i < 0:
 			err = d.SkipJSON(0)
-		case d.spans[base+i].end > 0:
-			err = d.refuse(incorrectData, "a tuple's element is given twice:", key)
+		case d.HasElement(tuple, i):
+			err = d.refuse(duplicateField, "a tuple's element is given twice:", key)
 		default:
 			from := len(d.Out)
 			err = d.jsonElement(e.Elems[i])
-			d.spans[base+i] = span{from, len(d.Out)}
+			d.EndElement(tuple, i, from)
 		}
 		if err != nil {
-			return err
+			return badInput.enclose(err)
 		}
 	}
 	d.Pos++
-	end := len(d.Out)
-	for i, given := range d.spans[base:] {
-		if given.end > 0 {
-			d.Out = append(d.Out, d.Out[given.start:given.end]...)
-		} else {
-			d.Out = e.Elems[i].appendZero(d.Out)
-		}
-	}
-	d.Out = append(d.Out[:start], d.Out[end:]...)
+	d.endTuple(e, tuple, 0)
 	return nil
 }
 
@@ -206,7 +220,7 @@ func (d *decoder) jsonObject(e *Encoder) error {
 	if c := d.Peek(); c == '"' || c == 'n' {
 		return d.doubt("a value of type "+e.Name+" spelt", d.ahead())
 	} else if c != '{' {
-		return d.refuse(incorrectData, "expected a JSON object before", d.ahead())
+		return d.refuse(notAnObject, "expected one before", d.ahead())
 	}
 	text, err := d.balanced()
 	if err != nil {
@@ -217,8 +231,10 @@ func (d *decoder) jsonObject(e *Encoder) error {
 
 // object appends the text of a JSON column.
 func (d *decoder) object(e *Encoder, text []byte) error {
-	if d.ownSettings || d.AppendObject(e, text, d.limits) != Exact {
-		return d.doubt("a value of type "+e.Name+" spelt", text)
+	if err := d.binaryObject(e, text); err != nil && d.nearEnd() {
+		return errShort
+	} else if err != nil {
+		return err
 	}
 	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"strings"
 	"testing"
 	"time"
@@ -19,11 +20,12 @@ type insert struct {
 	format   string
 	columns  []string
 	settings map[string]string
+	params   map[string]string
 	body     string
 }
 
 func (in insert) String() string {
-	return fmt.Sprintf("%s %s %q %v %.1000q", in.name, in.format, in.columns, in.settings, in.body)
+	return fmt.Sprintf("%s %s %q %v %.1000q", in.name, in.format, in.columns, fmt.Sprint(in.settings, in.params), in.body)
 }
 
 func (in insert) transcode(s *Schema) ([]byte, Result, error) {
@@ -32,7 +34,7 @@ func (in insert) transcode(s *Schema) ([]byte, Result, error) {
 		return nil, Result{}, err
 	}
 	var rows bytes.Buffer
-	result, err := plan.Transcode(&rows, strings.NewReader(in.body), time.Now())
+	result, err := plan.Transcode(&rows, strings.NewReader(in.body), Request{Time: time.Now(), Params: in.params})
 	return rows.Bytes(), result, err
 }
 
@@ -43,8 +45,10 @@ type court struct {
 	zone    string
 	profile map[string]string
 	tables  int
+	// compatibility stands in for the profile's: it goes with every insert, direct or shipped.
+	compatibility string
 
-	good, transcoded, bad, refused int
+	good, transcoded, bad, refused, worded int
 }
 
 func newCourt(t *testing.T, server *chtest.Server) *court {
@@ -58,7 +62,10 @@ func (c *court) try(columns string, inserts ...insert) {
 	c.t.Helper()
 	c.tables++
 	table := fmt.Sprint("t", c.tables)
-	c.db.SQL(fmt.Sprintf("CREATE TABLE %s (%s, _by String MATERIALIZED getSetting('log_comment')) ENGINE = Memory", table, columns))
+	c.db.Do(chtest.Request{
+		Params: chtest.Params("allow_suspicious_variant_types", "1", "enable_time_time64_type", "1"),
+		Body:   fmt.Sprintf("CREATE TABLE %s (%s, _by String MATERIALIZED getSetting('log_comment')) ENGINE = Memory", table, columns),
+	}).MustOK(c.t)
 	defer c.db.SQL("DROP TABLE " + table)
 	schema := c.describe(table)
 
@@ -82,19 +89,24 @@ func (c *court) try(columns string, inserts ...insert) {
 			c.t.Errorf("(%s) %v\nrefused, but the server takes it: %v", columns, in, err)
 		case err != nil:
 			c.refused++
+			if refusal, _ := errors.AsType[*Error](err); int(refusal.Code) == direct.Code() && strings.Contains(direct.Text(), refusal.Phrase) {
+				c.worded++
+			} else if *logWording {
+				c.t.Logf("WORDING %s %d %q ||| %.160q ||| %.80q", in.format, refusal.Code, refusal, direct.Text(), in.body)
+			}
 		case !direct.OK():
 			c.t.Errorf("(%s) %v\ntaken, but the server says %.200s", columns, in, direct.Text())
 		default:
 			c.transcoded++
 			counts[i] = result.Rows
-			if reply := c.send(table, shipment(schema, rows), fmt.Sprint("stored", i)); !reply.OK() {
+			if reply := c.send(table, in.shipment(schema, rows), fmt.Sprint("stored", i)); !reply.OK() {
 				c.t.Errorf("(%s) %v\nthe server refuses the stored rows %x: %.200s", columns, in, rows, reply.Text())
 			}
 		}
 	}
 
 	left := map[string][]string{}
-	for line := range strings.Lines(c.db.SQL("SELECT _by, hex(formatRow('RowBinary', * EXCEPT _by)) FROM " + table +
+	for line := range strings.Lines(c.db.SQL("SELECT _by, " + RowAsText(columns, "* EXCEPT _by") + " FROM " + table +
 		" SETTINGS asterisk_include_materialized_columns = 1, max_threads = 1")) {
 		by, row, _ := strings.Cut(strings.TrimSpace(line), "\t")
 		left[by] = append(left[by], row)
@@ -110,6 +122,15 @@ func (c *court) try(columns string, inserts ...insert) {
 				columns, inserts[i], same+1, count, fmt.Sprint(got[same:]), len(want), fmt.Sprint(want[same:]))
 		}
 	}
+}
+
+// RowAsText returns SQL that tells any two rows of a table apart. RowBinary alone will not do for
+// JSON, whose paths it writes in no fixed order.
+func RowAsText(definition, columns string) string {
+	if strings.Contains(definition, "JSON") {
+		return "hex(sipHash128(" + columns + ")) || '/' || toString(length(formatRow('RowBinary', " + columns + ")))"
+	}
+	return "hex(formatRow('RowBinary', " + columns + "))"
 }
 
 func (c *court) describe(table string) *Schema {
@@ -137,8 +158,14 @@ func (c *court) send(table string, in insert, label string) chtest.Reply {
 		table += " (" + strings.Join(quoted, ", ") + ")"
 	}
 	params := chtest.Params("query", "INSERT INTO "+table+" FORMAT "+in.format, "log_comment", label, "async_insert", "0", "log_queries", "0")
+	if c.compatibility != "" {
+		params.Set("compatibility", c.compatibility)
+	}
 	for name, value := range in.settings {
 		params.Set(name, value)
+	}
+	for name, value := range in.params {
+		params.Set("param_"+name, value)
 	}
 	return c.db.Do(chtest.Request{Params: params, Body: in.body})
 }
@@ -152,10 +179,36 @@ func shipment(s *Schema, rows []byte) insert {
 	return in
 }
 
+// shipment is the insert that delivers the rows that in was transcoded to.
+func (in insert) shipment(s *Schema, rows []byte) insert {
+	delivery := shipment(s, rows)
+	if plan, err := NewPlan(s, in.format, in.columns, in.settings, Limits{}); err == nil {
+		maps.Copy(delivery.settings, plan.DeliverySettings(false))
+	}
+	return delivery
+}
+
+// pretend makes the server's profile that of an older release.
+func (c *court) pretend(release string) {
+	c.compatibility = release
+	reply := c.db.Do(chtest.Request{
+		Params: chtest.Params("compatibility", release),
+		Body:   "SELECT name, value, changed FROM system.settings FORMAT TSVRaw",
+	}).MustOK(c.t)
+	for line := range strings.Lines(string(reply.Body)) {
+		if fields := strings.Split(line, "\t"); len(fields) == 3 && IsParseSetting(fields[0]) {
+			if _, listed := settings[fields[0]]; listed || fields[2] == "1\n" {
+				c.profile[fields[0]] = fields[1]
+			}
+		}
+	}
+}
+
 // require fails the test if too much was left to the server.
 func (c *court) require(transcoded, refused float64) {
 	c.t.Helper()
-	c.t.Logf("%d of %d good inserts transcoded, %d of %d bad ones refused", c.transcoded, c.good, c.refused, c.bad)
+	c.t.Logf("%d of %d good inserts transcoded, %d of %d bad ones refused, %d of them in the server's words",
+		c.transcoded, c.good, c.refused, c.bad, c.worded)
 	if float64(c.transcoded) < transcoded*float64(c.good) || float64(c.refused) < refused*float64(c.bad) {
 		c.t.Errorf("want at least %.0f%% and %.0f%%", 100*transcoded, 100*refused)
 	}

@@ -21,11 +21,10 @@ const (
 // It passes over a block twice: scan finds and checks every column's values, then emit walks them
 // side by side. Past either limit above the server reads the data.
 type nativeReader struct {
-	fields   []nativeField // of this block, and kept so that the next one need not parse its types
-	typeText int
-	byCell   []*nativeColumn // nil where the block lacks the column
-	rows     uint64
-	written  int
+	fields  []nativeField   // of this block, and kept so that the next one need not parse its types
+	byCell  []*nativeColumn // nil where the block lacks the column
+	rows    uint64
+	written int
 }
 
 type nativeField struct {
@@ -42,12 +41,14 @@ func readNative(d *decoder) error {
 		d.inHeader = true
 		err := r.scan(d)
 		switch {
+		case d.memory.err != nil:
+			return d.memory.err
 		case err == nil:
 			d.inHeader = false
 			err = r.emit(d)
 		case !errors.Is(err, errShort):
 		case len(d.In)-start >= mostNativeBlock:
-			err = unsure(fmt.Sprintf("a Native block of more than %d bytes", mostNativeBlock))
+			err = unsure(ReasonSize, fmt.Sprintf("a Native block of more than %d bytes", mostNativeBlock))
 		default:
 			d.Pos, d.result = start, result
 			err = d.more(mostNativeBlock)
@@ -73,10 +74,10 @@ func (r *nativeReader) scan(d *decoder) error {
 	case count == 0 && r.rows == 0 && d.AtEnd():
 		return nil
 	case count == 0 || count > mostBinaryColumns:
-		return unsure("a Native block with no columns or very many")
+		return unsure(ReasonSize, "a Native block with no columns or very many")
 	}
 	clear(r.byCell)
-	r.typeText = 0
+	d.typeBytes = 0
 	for i := range int(count) {
 		if err := r.scanField(d, i); err != nil {
 			return err
@@ -96,24 +97,26 @@ func (r *nativeReader) scanField(d *decoder, i int) error {
 	if err != nil {
 		return err
 	}
-	r.typeText += len(name) + len(typ)
+	d.typeBytes += len(name)
 	if i == len(r.fields) || r.fields[i].name != string(name) || r.fields[i].typ != string(typ) {
-		r.fields = append(r.fields[:i], newNativeField(d, name, parseSentType(typ, r.typeText)))
+		r.fields = append(r.fields[:i], newNativeField(d, name, d.sentType(typ)))
+	} else {
+		d.typeBytes += typeCost(typ)
 	}
 	switch f := &r.fields[i]; {
-	case f.column == nil || r.typeText > mostTypeText:
-		return unsure("column " + excerpt(name) + " sent as " + excerpt(typ))
+	case f.column == nil || d.typeBytes > mostTypeBytes:
+		return unsure(ReasonType, "column "+excerpt(name)+" sent as "+excerpt(typ))
 	case f.cell == unknownCell:
 		err = d.skipName(name, f.cell)
 	case r.byCell[f.cell] != nil:
-		err = unsure("a Native block that has a column twice")
+		err = unsure(ReasonColumns, "a Native block that has a column twice")
 	default:
 		d.current, r.byCell[f.cell] = f.cell, f.column
 	}
 	if err != nil || r.rows == 0 {
 		return err
 	}
-	if err := r.fields[i].column.scanVersions(d); err != nil {
+	if err := r.fields[i].column.readPrefix(d, 0); err != nil {
 		return err
 	}
 	return r.fields[i].column.scan(d, r.rows)
@@ -131,7 +134,7 @@ func newNativeField(d *decoder, name []byte, sent *chtype.Type) nativeField {
 	}
 	f.cell = cell
 	c := &d.cells[cell]
-	cast := nativeCast{exact: sent.Name == oneLineType(c.Type), dropsNull: d.nullAsDefault}
+	cast := nativeCast{exact: sent.Name == c.Type, dropsNull: d.nullAsDefault}
 	if !cast.exact && !d.convertTypes || !f.column.bind(c.Encoder, cast) {
 		f.column = nil
 	}
@@ -151,15 +154,12 @@ func (r *nativeReader) emit(d *decoder) error {
 				return err
 			}
 			d.EndCell()
-			if err := d.checkGrowth(); err != nil {
-				return err
-			}
 		}
 		if err := d.finishRow(); err != nil {
 			return err
 		}
 		if r.written += len(d.Out) - start; r.written > mostNativeOutput {
-			return unsure(fmt.Sprintf("Native blocks that make more than %d bytes of rows", mostNativeOutput))
+			return unsure(ReasonSize, fmt.Sprintf("Native blocks that make more than %d bytes of rows", mostNativeOutput))
 		}
 		if err := d.spill(); err != nil {
 			return err

@@ -6,7 +6,6 @@ import (
 	"io"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/format"
 )
@@ -120,7 +119,7 @@ func TestNativeBlocksThatWouldTakeTooMuchMemoryAreNotTranscoded(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if _, err := plan.Transcode(io.Discard, strings.NewReader(c.body), time.Time{}); !errors.Is(err, c.want) {
+		if _, err := plan.Transcode(io.Discard, strings.NewReader(c.body), format.Request{}); !errors.Is(err, c.want) {
 			t.Errorf("%s: got %v, want %v", c.typ, err, c.want)
 		}
 	}

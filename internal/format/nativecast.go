@@ -2,7 +2,6 @@ package format
 
 import (
 	"slices"
-	"time"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/format/chtype"
 )
@@ -23,6 +22,15 @@ func (c *nativeColumn) bind(e *Encoder, cast nativeCast) bool {
 	if c.nullable != c.toNullable && (len(e.Elems) > 0 || e.Kind == chtype.JSON || c.nullable && !cast.dropsNull) {
 		return false
 	}
+	switch c.Kind {
+	case chtype.Dynamic, chtype.JSON, chtype.QBit: // their parts are emitted as they are sent
+		return c.Name == e.Name && e.Kind == c.Kind
+	case chtype.Variant:
+		if c.Name != e.Name { // other alternatives would have other numbers
+			return false
+		}
+	default:
+	}
 	if c.Kind != e.Kind || c.Width != e.Width || len(c.elems) != len(e.Elems) {
 		return false
 	}
@@ -39,21 +47,15 @@ func (c *nativeColumn) bind(e *Encoder, cast nativeCast) bool {
 	case chtype.Decimal:
 		return c.Precision == e.Precision && c.Scale == e.Scale
 	case chtype.DateTime, chtype.DateTime64:
-		return c.Scale == e.Scale && (c.Zone == e.Zone || isZoneName(c.Zone))
+		return c.Scale == e.Scale && (c.Zone == e.Zone || c.Zone == "" || loadZone(c.Zone) != nil)
 	case chtype.Enum:
 		return slices.Equal(c.Members, e.Members)
 	case chtype.Tuple:
 		// Two named tuples are matched by name, not by position.
 		return c.Fields == nil || e.Fields == nil || slices.Equal(c.Fields, e.Fields)
-	case chtype.JSON:
-		return c.Name == e.Name
+	case chtype.Time64:
+		return c.Scale == e.Scale
 	default:
 		return true
 	}
-}
-
-// isZoneName avoids loadZone, whose cache is meant for the few names that tables have.
-func isZoneName(name string) bool {
-	_, err := time.LoadLocation(name)
-	return err == nil && name != "Local"
 }

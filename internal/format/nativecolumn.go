@@ -25,11 +25,23 @@ const mostKeys = 1 << 22
 //	Array, Map      for each value the number of elements up to its end, then all elements
 //	Tuple           all first elements, then all second ones, and so on
 //	LowCardinality  flags, number of keys, keys, number of values, an index for each value
+//	Variant         for each value a byte that names its type, then all values of the first type, and so on
+//	Dynamic         the same, for the types that the prefix lists
+//	JSON            strings; or all values of the first path, and so on, then a Map of any other paths
 type nativeColumn struct {
 	// Type is the type as sent, without LowCardinality and Nullable.
 	*chtype.Type
 	nullable, dictionary bool
 	elems                []*nativeColumn
+	sent                 *chtype.Type // with them
+
+	// These come from the block's prefix.
+	paths     []string // of a JSON: one for each of elems, but for the last if that holds other paths
+	asText    bool     // a JSON comes as strings
+	nullIndex uint64   // of a Variant or a Dynamic
+	// These belong to one of the types of a Variant or a Dynamic.
+	count       uint64
+	encodedType []byte
 
 	target     *Encoder // without Nullable; nil for a column that is skipped
 	toNullable bool
@@ -43,17 +55,26 @@ type nativeColumn struct {
 
 // newNativeColumn returns nil for a nesting of types that the server does not allow.
 func newNativeColumn(t *chtype.Type) *nativeColumn {
-	c := &nativeColumn{}
+	c := &nativeColumn{sent: t, indexWidth: 1, nullIndex: chtype.NullVariant}
 	if c.dictionary = t.Kind == chtype.LowCardinality; c.dictionary {
 		t = t.Elems[0]
 	}
 	if c.nullable = t.Kind == chtype.Nullable; c.nullable {
 		t = t.Elems[0]
 	}
-	c.Type = t
+	c.Type, c.toNullable = t, c.nullable
 	switch t.Kind {
 	case chtype.Nullable, chtype.LowCardinality:
 		return nil
+	case chtype.Variant, chtype.Dynamic:
+		if c.dictionary || c.nullable {
+			return nil
+		}
+	case chtype.QBit:
+		if c.dictionary {
+			return nil
+		}
+		return c
 	case chtype.Array, chtype.Map, chtype.Tuple, chtype.JSON, chtype.Decimal, chtype.DateTime64, chtype.Enum:
 		if c.dictionary || c.nullable && (t.Kind == chtype.Array || t.Kind == chtype.Map) {
 			return nil
@@ -70,42 +91,38 @@ func newNativeColumn(t *chtype.Type) *nativeColumn {
 	return c
 }
 
-// scanVersions reads the words that come before all of a column's values, one for each dictionary
-// or JSON part. 1 is a dictionary's only version, and for JSON it means text.
-func (c *nativeColumn) scanVersions(d *decoder) error {
-	if c.dictionary || c.Kind == chtype.JSON {
-		if version, err := d.nativeWord(); err != nil {
-			return err
-		} else if version != 1 {
-			return unsure(fmt.Sprintf("serialization %d of %s", version, c.Name))
-		}
-	}
-	for _, elem := range c.elems {
-		if err := elem.scanVersions(d); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 // scan finds n values and checks all that emit relies on.
 func (c *nativeColumn) scan(d *decoder, n uint64) (err error) {
 	switch {
 	case n == 0:
 		return nil
-	case c.dictionary:
+	case c.dictionary && c.Kind != chtype.Other:
 		return c.scanDictionary(d, n)
 	case c.nullable:
 		if c.nulls, err = d.nativeRun(n, 1); err != nil {
 			return err
 		}
 	}
-	if len(c.elems) == 0 {
-		return c.scanPlain(d, n)
-	}
-	if c.Kind != chtype.Tuple {
+	switch c.Kind {
+	case chtype.Other:
+		return unsure(ReasonType, "type "+excerpt([]byte(c.Name)))
+	case chtype.Variant, chtype.Dynamic:
+		return c.scanAlternatives(d, n)
+	case chtype.QBit:
+		c.emitted = 0
+		c.values, err = d.nativeRun(n, 8*c.Elems[0].Width*planeBytes(c.Type))
+		return err
+	case chtype.Array, chtype.Map:
 		if n, err = c.scanOffsets(d, n); err != nil {
 			return err
+		}
+	case chtype.Tuple:
+	default:
+		if c.Kind != chtype.JSON || c.asText {
+			return c.scanPlain(d, n)
+		}
+		if len(c.elems) == 0 && n > mostKeys { // they take no bytes, so nothing else bounds them
+			return unsure(ReasonSize, "very many JSON values without a path")
 		}
 	}
 	for _, elem := range c.elems {
@@ -121,7 +138,7 @@ func (c *nativeColumn) scanPlain(d *decoder, n uint64) (err error) {
 		c.values, err = d.nativeRun(n, c.Width)
 		for i := 0; c.Kind == chtype.Bool && i < len(c.values); i++ {
 			if c.values[i] > 1 {
-				return unsure("a Bool that is neither 0 nor 1") // some casts keep it and some do not
+				return unsure(ReasonValue, "a Bool that is neither 0 nor 1") // some casts keep it and some do not
 			}
 		}
 		return err
@@ -130,6 +147,10 @@ func (c *nativeColumn) scanPlain(d *decoder, n uint64) (err error) {
 	c.keyStarts = c.keyStarts[:0]
 	for range n {
 		if c.dictionary {
+			var ok bool
+			if c.keyStarts, ok = Grow(&d.memory, c.keyStarts, 1); !ok {
+				return d.memory.err
+			}
 			c.keyStarts = append(c.keyStarts, uint32(d.Pos-start))
 		}
 		if _, err := d.binaryString(); err != nil {
@@ -141,16 +162,23 @@ func (c *nativeColumn) scanPlain(d *decoder, n uint64) (err error) {
 }
 
 func (c *nativeColumn) scanOffsets(d *decoder, n uint64) (elements uint64, err error) {
-	c.values, err = d.nativeRun(n, 8)
+	if c.values, err = d.nativeRun(n, 8); err != nil {
+		return 0, err
+	}
 	c.emitted = 0
-	for rest := c.values; len(rest) > 0; rest = rest[8:] {
-		end := binary.LittleEndian.Uint64(rest)
+	return lastOffset(c.values, 0)
+}
+
+// lastOffset checks offsets that follow one of the given number of elements.
+func lastOffset(offsets []byte, elements uint64) (uint64, error) {
+	for ; len(offsets) > 0; offsets = offsets[8:] {
+		end := binary.LittleEndian.Uint64(offsets)
 		if end < elements {
 			return 0, incorrectData.because("the offsets of an array's values decrease")
 		}
 		elements = end
 	}
-	return elements, err
+	return elements, nil
 }
 
 func (c *nativeColumn) scanDictionary(d *decoder, n uint64) error {
@@ -159,14 +187,14 @@ func (c *nativeColumn) scanDictionary(d *decoder, n uint64) error {
 		return err
 	}
 	if flags&^(indexWidthBits|dictionaryIsNew) != dictionaryInline {
-		return unsure("a dictionary that blocks share")
+		return unsure(ReasonValue, "a dictionary that blocks share")
 	}
 	keys, err := d.nativeWord()
 	if err != nil {
 		return err
 	}
 	if keys > mostKeys {
-		return unsure("a huge dictionary")
+		return unsure(ReasonSize, "a huge dictionary")
 	}
 	if err := c.scanPlain(d, keys); err != nil {
 		return err
@@ -174,7 +202,7 @@ func (c *nativeColumn) scanDictionary(d *decoder, n uint64) error {
 	if count, err := d.nativeWord(); err != nil {
 		return err
 	} else if count != n {
-		return unsure("a column with several dictionaries in one block")
+		return unsure(ReasonValue, "a column with several dictionaries in one block")
 	}
 	c.indexWidth = 1 << (flags & indexWidthBits)
 	c.indexes, err = d.nativeRun(n, c.indexWidth)
@@ -210,7 +238,7 @@ func (c *nativeColumn) emit(d *decoder) (err error) {
 		index := c.index(c.indexes)
 		c.indexes = c.indexes[c.indexWidth:]
 		if null = c.nullable && index == 0; !null {
-			d.Out = append(d.Out, c.key(index)...)
+			err = d.put(c.key(index))
 		}
 	case c.nullable:
 		null, c.nulls = c.nulls[0] != 0, c.nulls[1:]
@@ -248,33 +276,31 @@ func (c *nativeColumn) emitValue(d *decoder) error {
 	count := uint64(1)
 	switch {
 	case c.Width > 0:
-		d.Out = append(d.Out, c.next(c.Width)...)
-		return nil
-	case len(c.elems) == 0:
+		return d.put(c.next(c.Width))
+	case c.Kind == chtype.String:
 		size, n := binary.Uvarint(c.values)
-		value := c.next(n + int(size))
-		if c.Kind == chtype.JSON {
-			return d.binaryObject(c.target, value[n:])
-		}
-		d.Out = append(d.Out, value...)
-		return nil
+		return d.put(c.next(n + int(size)))
+	case c.Kind == chtype.JSON:
+		return c.emitObject(d)
+	case c.Kind == chtype.Variant || c.Kind == chtype.Dynamic:
+		return c.emitAlternative(d)
+	case c.Kind == chtype.QBit:
+		return c.emitVector(d)
 	case c.Kind != chtype.Tuple:
-		end := binary.LittleEndian.Uint64(c.next(8))
-		count, c.emitted = end-c.emitted, end
+		count = c.nextCount()
 		d.Out = binary.AppendUvarint(d.Out, count)
 	}
 	if e := c.elems[0]; len(c.elems) == 1 && e.Width > 0 && !e.nullable && !e.toNullable && !e.dictionary {
-		d.Out = append(d.Out, e.next(int(count)*e.Width)...)
-		return nil
+		return d.put(e.next(int(count) * e.Width))
 	}
 	for range count {
 		for _, elem := range c.elems {
 			if err := elem.emit(d); err != nil {
 				return err
 			}
-		}
-		if err := d.checkGrowth(); err != nil {
-			return err
+			if !d.Room(0) {
+				return d.memory.err
+			}
 		}
 	}
 	return nil

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/format/chtype"
 )
@@ -20,6 +21,20 @@ type Limits struct {
 // OrDefault returns l with its zero fields filled in.
 func (l Limits) OrDefault() Limits {
 	return Limits{Depth: cmp.Or(l.Depth, 64), RowBytes: cmp.Or(l.RowBytes, 64<<20)}
+}
+
+// Request is what one body brings with it besides its statement.
+type Request struct {
+	// Time is the value of now() and its kin, in Values and in a DEFAULT.
+	Time time.Time
+	// User and QueryID are the values of currentUser() and queryID() in a DEFAULT. An empty one is
+	// left for the server to fill at delivery.
+	User, QueryID string
+	// Params holds the text that {name:Type} stands for in Values, by name.
+	Params map[string]string
+	// Reserve, if set, is told of each growth of the parser's buffers past FreeMemory, before it
+	// happens. Its error ends the parse. All that it granted is free again when Transcode returns.
+	Reserve func(bytes int) error
 }
 
 // Result counts what Transcode read.
@@ -45,6 +60,9 @@ type Plan struct {
 	folded map[string]int // the same by lower-case name
 	keys   []string       // by cell: its name as a JSON key, with quotes and colon
 
+	forParameters *Plan // for Values: how the value of a parameter is read
+	longestName   int   // no longer name in the data is worth a copy
+
 	structures map[string]string   // with importNested: "n" to "n." for each column "n.x"
 	prefixes   map[string]struct{} // with importNested: every part of a name up to a dot, in lower case
 }
@@ -58,15 +76,19 @@ const (
 // NewPlan prepares for an INSERT that names the given format and columns (none means all) and
 // carries the given settings. Its errors are those of Transcode.
 func NewPlan(s *Schema, formatName string, columns []string, settings map[string]string, limits Limits) (*Plan, error) {
-	p := &Plan{schema: s, limits: limits.OrDefault()}
+	p := &Plan{limits: limits.OrDefault()}
 	var ok bool
 	if p.syntax, ok = syntaxes[strings.ToLower(formatName)]; !ok {
 		return nil, s.otherFormat(formatName)
 	}
 	var err error
-	if p.options, err = resolveOptions(p.syntax.family, s.profile, settings); err != nil {
+	if p.options, err = s.resolveOptions(p.syntax, settings); err != nil {
 		return nil, err
 	}
+	if s, err = s.under(&p.options); err != nil {
+		return nil, err
+	}
+	p.schema = s
 	if p.order, err = s.resolveColumns(columns); err != nil {
 		return nil, err
 	}
@@ -77,10 +99,10 @@ func NewPlan(s *Schema, formatName string, columns []string, settings map[string
 	for _, cell := range p.order {
 		name := s.cells[cell].Name
 		if !p.omittedDefaults && !s.cells[cell].Encoder.known {
-			return nil, unsure("the zero value of " + s.cells[cell].Type)
+			return nil, unsure(ReasonType, "the zero value of "+s.cells[cell].Type)
 		}
 		p.listed[cell] = true
-		p.exact[name] = cell
+		p.exact[name], p.longestName = cell, max(p.longestName, len(name))
 		lower := string(appendLower(nil, []byte(name)))
 		if _, taken := p.folded[lower]; taken {
 			p.folded[lower] = ambiguousCell
@@ -94,7 +116,25 @@ func NewPlan(s *Schema, formatName string, columns []string, settings map[string
 	if p.importNested {
 		p.indexStructures()
 	}
+	if p.syntax.family == familyValues {
+		p.forParameters = &Plan{schema: s, syntax: syntax{family: familyTSV}, limits: p.limits, options: parameterOptions}
+	}
+	if p.syntax.check != nil {
+		if err := p.syntax.check(p); err != nil {
+			return nil, err
+		}
+	}
 	return p, nil
+}
+
+// DeliverySettings returns those of the request's settings that must also be in force when its rows
+// are delivered, or nil. goesFurther says that the rows reach other tables too, by a view or a
+// Distributed table, whose expressions are not known here.
+func (p *Plan) DeliverySettings(goesFurther bool) map[string]string {
+	if p.sessionZone == "" || !goesFurther && !p.schema.computesAtDelivery() {
+		return nil
+	}
+	return map[string]string{zoneSetting: p.sessionZone}
 }
 
 // InputFormats is the profile key under which a caller may list the formats that the server
@@ -107,7 +147,7 @@ func (s *Schema) otherFormat(name string) error {
 	if known != "" && !slices.ContainsFunc(strings.Split(known, ","), same) {
 		return unknownFormat.because("unknown input format " + strconv.Quote(name))
 	}
-	return unsure("format " + strconv.Quote(name))
+	return unsure(ReasonFormat, "format "+strconv.Quote(name))
 }
 
 func (s *Schema) resolveColumns(names []string) ([]int, error) {
@@ -132,7 +172,7 @@ func (s *Schema) resolveColumns(names []string) ([]int, error) {
 		order = append(order, cell)
 	}
 	if len(order) == 0 {
-		return nil, unsure("a table with no ordinary column")
+		return nil, unsure(ReasonColumns, "a table with no ordinary column")
 	}
 	return order, nil
 }
@@ -143,7 +183,7 @@ func (s *Schema) notInsertable(name string) error {
 		case column.Name == name && column.DefaultKind == chtype.Materialized:
 			return illegalColumn.about(name, "cannot insert into a MATERIALIZED column")
 		case strings.HasPrefix(name, column.Name+"."), strings.HasPrefix(column.Name, name+"."):
-			return unsure("the column list names part of a column")
+			return unsure(ReasonColumns, "the column list names part of a column")
 		}
 	}
 	return noSuchColumn.about(name, "the table has no such column to insert into")
@@ -154,7 +194,7 @@ func (p *Plan) find(name []byte) int {
 	if cell, ok := p.exact[string(name)]; ok {
 		return cell
 	}
-	if p.anyCase {
+	if p.anyCase && len(name) <= p.longestName {
 		var room [128]byte
 		if cell, ok := p.folded[string(appendLower(room[:0], name))]; ok {
 			return cell

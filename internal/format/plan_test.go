@@ -10,6 +10,8 @@ import (
 	"testing/iotest"
 	"time"
 
+	"github.com/ClickHouse/ch-go/proto"
+
 	"github.com/chproxy-wal/chproxy-wal/internal/format/chtype"
 	"github.com/chproxy-wal/chproxy-wal/internal/testing/chtest"
 )
@@ -27,7 +29,7 @@ func TestOmittedTimeDefaultsTakeTheTimeOfTheAck(t *testing.T) {
 			t.Fatal(err)
 		}
 		var rows bytes.Buffer
-		if _, err := plan.Transcode(&rows, strings.NewReader(body), time.Date(2021, 2, 3, 20, 5, 6, 123456789, time.UTC)); err != nil {
+		if _, err := plan.Transcode(&rows, strings.NewReader(body), Request{Time: time.Date(2021, 2, 3, 20, 5, 6, 123456789, time.UTC)}); err != nil {
 			t.Fatal(format, err)
 		}
 		c.send("t", shipment(schema, rows.Bytes()), "").MustOK(t)
@@ -121,8 +123,13 @@ func TestSettingsAreHonouredOrLeftToTheServer(t *testing.T) {
 		"defaults":                       {want: "0001"},
 		"profile":                        {profile: values{"input_format_skip_unknown_fields": "0"}, want: "unknown field"},
 		"request beats profile":          {values{"input_format_skip_unknown_fields": "0"}, values{"input_format_skip_unknown_fields": "True"}, "0001"},
-		"not implemented":                {request: values{"input_format_allow_errors_num": "5"}, want: "left for ClickHouse"},
-		"not implemented, in a profile":  {profile: values{"date_time_overflow_behavior": "throw"}, want: "left for ClickHouse"},
+		"not implemented":                {request: values{"input_format_record_errors_file_path": "f"}, want: "left for ClickHouse"},
+		"not for this data":              {request: values{"input_format_allow_errors_num": "5", "input_format_json_empty_as_default": "1"}, want: "0001"},
+		"not for these columns":          {request: values{"input_format_json_map_as_array_of_tuples": "1", "input_format_try_infer_dates": "0"}, want: "0001"},
+		"for this data":                  {request: values{"input_format_allow_errors_num": "5", "input_format_skip_unknown_fields": "0"}, want: "left for ClickHouse"},
+		"the profile's compatibility":    {values{"compatibility": "24.8"}, values{"compatibility": "24.8"}, "0001"},
+		"another compatibility":          {request: values{"compatibility": "24.8"}, want: "left for ClickHouse"},
+		"not implemented, in a profile":  {profile: values{"input_format_json_max_depth": "1"}, want: "left for ClickHouse"},
 		"not implemented, but unchanged": {request: values{"input_format_json_empty_as_default": "false"}, want: "0001"},
 		"never heard of":                 {request: values{"input_format_json_of_the_future": "1"}, want: "left for ClickHouse"},
 		"of another format":              {request: values{"input_format_csv_trim_whitespaces": "0"}, want: "0001"},
@@ -134,7 +141,7 @@ func TestSettingsAreHonouredOrLeftToTheServer(t *testing.T) {
 			t.Fatal(err)
 		}
 		rows, _, err := insert{format: "JSONEachRow", settings: c.request, body: `{"x":2,"ID":1}`}.transcode(schema)
-		if err == nil && hex.EncodeToString(rows) != c.want || err != nil && !strings.HasPrefix(err.Error(), c.want) {
+		if err == nil && hex.EncodeToString(rows) != c.want || err != nil && !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%s: got %x, %v; want %s", name, rows, err, c.want)
 		}
 	}
@@ -157,7 +164,7 @@ func TestDefaultsOfSettingsAreTheServers(t *testing.T) {
 func TestARefusalNamesItsPlace(t *testing.T) {
 	t.Parallel()
 	_, result, err := insert{format: "JSONEachRow", body: `{"id":1,"x":1} {"day":"soon"}`}.transcode(tableOf(t, "id UInt8", "day Date"))
-	want := Error{Code: 38, Name: "CANNOT_PARSE_DATE", Row: 2, Column: "day", Type: "Date", Cause: `cannot parse as Date: "soon"`}
+	want := Error{Code: proto.ErrCannotParseDate, Phrase: "Cannot parse date", Row: 2, Column: "day", Type: "Date", Cause: `not a value of type Date: "soon"`}
 	if got, ok := errors.AsType[*Error](err); !ok || *got != want || result.SkippedFields != 1 {
 		t.Errorf("got %#v, %+v", err, result)
 	}
@@ -211,7 +218,7 @@ func TestLimitsStopARow(t *testing.T) {
 		"too deep":         {strings.NewReader(`{"s":[[[[]]]]}`), ErrLimit},
 		"too deep, unused": {strings.NewReader(`{"x":[[[[]]]]}`), ErrLimit},
 	} {
-		if _, err := plan.Transcode(io.Discard, c.body, time.Now()); !errors.Is(err, c.want) {
+		if _, err := plan.Transcode(io.Discard, c.body, Request{Time: time.Now()}); !errors.Is(err, c.want) {
 			t.Errorf("%s: got %v, want %v", name, err, c.want)
 		}
 	}
@@ -225,7 +232,7 @@ func TestABodyThatBreaksOffIsNotTaken(t *testing.T) {
 			t.Fatal(err)
 		}
 		src := io.MultiReader(strings.NewReader(body), iotest.ErrReader(io.ErrUnexpectedEOF))
-		if _, err := plan.Transcode(io.Discard, src, time.Now()); !errors.Is(err, io.ErrUnexpectedEOF) {
+		if _, err := plan.Transcode(io.Discard, src, Request{Time: time.Now()}); !errors.Is(err, io.ErrUnexpectedEOF) {
 			t.Errorf("%s: got %v", format, err)
 		}
 	}
@@ -239,7 +246,7 @@ func TestTextIsTranscodedWithoutAllocating(t *testing.T) {
 			d, src := &decoder{Scanner: Scanner{In: make([]byte, 0, windowSize)}}, bytes.NewReader(nil)
 			allocations := testing.AllocsPerRun(3, func() {
 				src.Reset(body)
-				if result, err := d.run(plan, io.Discard, src, time.Time{}); err != nil || result.Rows != rows {
+				if result, err := d.run(plan, io.Discard, src, Request{}); err != nil || result.Rows != rows {
 					t.Fatal(result, err)
 				}
 			})

@@ -13,21 +13,22 @@ func (s *Scanner) Unescape(a, b byte) ([]byte, error) {
 	if s.Pos = indexAny(s.In, start, a, b, '\\'); s.Peek() != '\\' {
 		return s.In[start:s.Pos], nil
 	}
-	var err error
-	s.Pos = start
-	s.scratch, err = s.appendUnescaped(s.scratch[:0], a, b)
+	s.Pos, s.scratch = start, s.scratch[:0]
+	err := s.collectUnescaped(a, b)
 	return s.scratch, err
 }
 
-func (s *Scanner) appendUnescaped(text []byte, a, b byte) ([]byte, error) {
+func (s *Scanner) collectUnescaped(a, b byte) error {
 	for {
 		end := indexAny(s.In, s.Pos, a, b, '\\')
-		text = append(text, s.In[s.Pos:end]...)
+		if !s.collect(&s.scratch, s.In[s.Pos:end]) {
+			return s.budget.err
+		}
 		if s.Pos = end; !s.Take('\\') {
-			return text, nil
+			return nil
 		}
 		if s.AtEnd() {
-			return text, s.refuse(badEscape, "the data ends in", s.In[end:])
+			return s.refuse(badEscape, "the data ends in", s.In[end:])
 		}
 		c := s.In[s.Pos]
 		s.Pos++
@@ -35,17 +36,17 @@ func (s *Scanner) appendUnescaped(text []byte, a, b byte) ([]byte, error) {
 		case c == 'x':
 			digits := s.ahead()
 			if len(digits) < 2 || hexValues[digits[0]]|hexValues[digits[1]] == 0xff {
-				return text, s.doubt(`a \x escape before`, digits)
+				return s.doubt(`a \x escape before`, digits)
 			}
-			text = append(text, hexValues[digits[0]]<<4|hexValues[digits[1]])
+			s.scratch = append(s.scratch, hexValues[digits[0]]<<4|hexValues[digits[1]])
 			s.Pos += 2
 		case c == 'N':
 		case c == '0' || controlEscapes[c] != 0:
-			text = append(text, controlEscapes[c])
+			s.scratch = append(s.scratch, controlEscapes[c])
 		case c < ' ' || c == '\\' || c == '\'' || c == '"' || c == '`' || c == '/' || c == '=':
-			text = append(text, c)
+			s.scratch = append(s.scratch, c)
 		default: // kept whole, for the sake of regular expressions and LIKE patterns
-			text = append(text, '\\', c)
+			s.scratch = append(s.scratch, '\\', c)
 		}
 	}
 }
@@ -54,18 +55,21 @@ func (s *Scanner) appendUnescaped(text []byte, a, b byte) ([]byte, error) {
 func (s *Scanner) SQLString() ([]byte, error) {
 	start := s.Pos
 	if !s.Take('\'') {
-		return nil, s.expected("a string in single quotes")
+		return nil, badSQLString.reword(s.expected("a string in single quotes"))
 	}
 	text, err := s.Unescape('\'', '\'')
 	if err == nil && s.TakeText("''") {
-		s.scratch = append(s.scratch[:0], text...)
+		if s.scratch = s.scratch[:0]; !s.collect(&s.scratch, text) {
+			return nil, s.budget.err
+		}
 		for again := true; again && err == nil; again = s.TakeText("''") {
-			s.scratch, err = s.appendUnescaped(append(s.scratch, '\''), '\'', '\'')
+			s.scratch = append(s.scratch, '\'')
+			err = s.collectUnescaped('\'', '\'')
 		}
 		text = s.scratch
 	}
 	if err == nil && !s.Take('\'') {
-		err = s.unclosed(start)
+		err = s.unclosed(badSQLString, start)
 	}
 	return text, err
 }
@@ -84,11 +88,12 @@ func (s *Scanner) takeKeyword(word string) bool {
 func (d *decoder) quotedElement(e *Encoder) error {
 	d.SkipSpace()
 	if e.known && d.nullAsDefault && d.takeKeyword("null") {
-		d.Out = e.appendZero(d.Out)
+		d.putBlank(e, 0)
 	} else if err := d.quotedValue(e); err != nil {
 		return err
 	}
-	return d.checkGrowth()
+	d.Room(0)
+	return d.memory.err
 }
 
 // quotedValue reads a value spelt as in SQL: the form of Values, and of the arrays, maps and
@@ -106,8 +111,14 @@ func (d *decoder) quotedValue(e *Encoder) error {
 		return d.list(e, (*decoder).quotedElement)
 	case chtype.Tuple:
 		return d.quotedTuple(e)
+	case chtype.Variant:
+		return d.variant(inSQL, e)
+	case chtype.Dynamic:
+		return d.dynamic(inSQL)
+	case chtype.QBit:
+		return d.vector(e)
 	case chtype.Other:
-		return unsure("type " + e.Name)
+		return e.unsure()
 	default:
 	}
 	if d.Peek() != '\'' {
@@ -126,9 +137,9 @@ func (d *decoder) quotedValue(e *Encoder) error {
 	case e.Kind == chtype.UUID && len(text) > 32 && len(text) != 36: // what follows a UUID may be ignored
 		return d.judge(e, text, Unsure)
 	case e.isNumber():
-		return d.judge(e, d.In[start:d.Pos], Invalid)
+		return d.stumble(e, d.In[start:d.Pos])
 	}
-	return d.scalar(e, text)
+	return badInput.enclose(d.scalar(e, text))
 }
 
 func (e *Encoder) isNumber() bool {
@@ -161,10 +172,20 @@ func (d *decoder) quotedWord(e *Encoder) error {
 		if outcome = Unsure; bytes.EqualFold(word, []byte("true")) || bytes.EqualFold(word, []byte("false")) {
 			return d.scalar(e, word)
 		}
+	case e.isTime():
+		d.Out, outcome = e.appendTimeTicks(d.Out, word)
 	case e.Kind == chtype.DateTime || e.Kind == chtype.DateTime64:
 		d.Out, outcome = e.appendTicks(d.Out, word)
 	}
-	return d.judge(e, word, outcome)
+	switch {
+	case outcome != Invalid:
+		return d.judge(e, word, outcome)
+	case e.Kind == chtype.String || e.Kind == chtype.FixedString || e.Kind == chtype.Enum || e.Kind == chtype.JSON:
+		return d.misquoted(badSQLString, e, word)
+	case e.isNumber() || e.Kind == chtype.DateTime || e.Kind == chtype.DateTime64:
+		return d.stumble(e, word)
+	}
+	return d.misquoted(badInput, e, word)
 }
 
 func (d *decoder) quotedTuple(e *Encoder) error {
@@ -189,7 +210,7 @@ func (d *decoder) elements(e *Encoder, element func(*decoder, *Encoder) error) e
 			}
 		}
 		if err := element(d, elem); err != nil {
-			return err
+			return badInput.enclose(err)
 		}
 	}
 	return nil
@@ -197,28 +218,30 @@ func (d *decoder) elements(e *Encoder, element func(*decoder, *Encoder) error) e
 
 // list reads an Array or a Map, in JSON or as in SQL. Either may end in a comma.
 func (d *decoder) list(e *Encoder, element func(*decoder, *Encoder) error) error {
-	opening, closing := byte('['), byte(']')
+	opening, closing, malformed := byte('['), byte(']'), &badArray
 	if e.Kind == chtype.Map {
-		opening, closing = '{', '}'
+		opening, closing, malformed = '{', '}', &badMap
 	}
 	if !d.Take(opening) {
 		return d.notComposite(e, opening)
 	}
 	place, n := d.BeginList(), 0
 	for ; d.SkipSpace() != closing; n++ {
-		if err := element(d, e.Elems[0]); err != nil {
-			return err
+		if err := element(d, e.Elems[0]); err != nil && e.Kind == chtype.Map {
+			return badInput.enclose(err)
+		} else if err != nil {
+			return badArray.enclose(err)
 		}
 		if e.Kind == chtype.Map {
 			if err := d.expect(':'); err != nil {
 				return err
 			}
 			if err := element(d, e.Elems[1]); err != nil {
-				return err
+				return badMap.enclose(err)
 			}
 		}
 		if d.SkipSpace() != closing && !d.Take(',') {
-			return d.expected("',' or '" + string(rune(closing)) + "'")
+			return malformed.reword(d.expected("',' or '" + string(rune(closing)) + "'"))
 		}
 	}
 	d.Pos++
@@ -228,24 +251,29 @@ func (d *decoder) list(e *Encoder, element func(*decoder, *Encoder) error) error
 
 func (d *decoder) notComposite(e *Encoder, opening byte) error {
 	if !e.known {
-		return unsure("type " + e.Name)
+		return e.unsure()
 	}
-	return d.expected("'" + string(rune(opening)) + "'")
+	err := d.expected("'" + string(rune(opening)) + "'")
+	if e.Kind == chtype.Array {
+		return notAnArray.reword(err)
+	}
+	return err
 }
 
 // quotedField reads a text that is one whole Array, Map or Tuple. It must not lie in d.scratch.
 func (d *decoder) quotedField(e *Encoder, text []byte) error {
-	in, pos, partial := d.In, d.Pos, d.partial
-	d.In, d.Pos, d.partial = text, 0, false
-	var err error
-	if e.Kind == chtype.Array && len(text) > 0 && text[0] != '[' && d.syntax.family == familyCSV {
-		// CSV lets an array go without its brackets; that it starts badly is all that is sure.
-		if err = d.quotedElement(e.Elems[0]); err == nil {
-			err = d.doubt("an array without brackets:", text)
+	whole, err := d.within(text, func() error {
+		if e.Kind != chtype.Array || len(text) == 0 || text[0] == '[' || d.syntax.family != familyCSV {
+			return d.quotedValue(e)
 		}
-	} else if err = d.quotedValue(e); err == nil && !d.AtEnd() {
-		err = d.doubt("text after the end of", text)
+		// CSV lets an array go without its brackets; that it starts badly is all that is sure.
+		if err := d.quotedElement(e.Elems[0]); err != nil {
+			return err
+		}
+		return d.doubt("an array without brackets:", text)
+	})
+	if err == nil && !whole {
+		return unsure(ReasonValue, "text after the end of "+excerpt(text))
 	}
-	d.In, d.Pos, d.partial = in, pos, partial
 	return err
 }

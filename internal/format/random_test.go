@@ -16,6 +16,7 @@ import (
 type dice struct {
 	*rand.Rand
 	odd       bool
+	newer     bool // most types are Variant, Dynamic, JSON with paths, Time, BFloat16 or QBit
 	delimiter string
 }
 
@@ -31,6 +32,9 @@ func (d *dice) scalarType() string {
 }
 
 func (d *dice) columnType(depth int) string {
+	if d.newer && !d.oneIn(3) {
+		return d.newerType()
+	}
 	switch n := d.IntN(24 + 12*depth); {
 	case depth > 2:
 	case n < 2:
@@ -106,7 +110,13 @@ func (d *dice) text(t *chtype.Type) string {
 			return strconv.FormatInt(d.moment().Unix(), 10)
 		}
 		return d.moment().Format(d.pick(time.DateTime, time.DateTime, time.RFC3339, time.RFC3339Nano, time.RFC1123Z, "2006-01-02 15:04:05.000", "02.01.2006 15:04"))
+	case chtype.Time, chtype.Time64:
+		return fmt.Sprintf("%s%02d:%02d:%02d", d.pick("", "", "-"), d.IntN(1+d.IntN(1000)), d.IntN(60), d.IntN(60)) +
+			map[chtype.Kind]string{chtype.Time64: d.pick("", "."+d.digits(8))}[t.Kind]
 	case chtype.JSON:
+		if t.Paths != nil {
+			return d.object(t)
+		}
 		return d.pick(`{}`, `{"a":1,"b":{"c":[1,"x",null,{"a":2}]}}`, `{"d":"2024-05-17","e.f":-1.5e3,"é":"\u00e9\n"}`)
 	default:
 		text := ""
@@ -127,6 +137,12 @@ func (d *dice) value(t *chtype.Type, f family) string {
 	switch t.Kind {
 	case chtype.Nullable, chtype.LowCardinality:
 		return d.value(t.Elems[0], f)
+	case chtype.Variant:
+		return d.value(t.Elems[d.IntN(len(t.Elems))], f)
+	case chtype.Dynamic:
+		return d.anyValue(f)
+	case chtype.QBit:
+		return "[" + d.value(t.Elems[0], familyValues) + strings.Repeat(", "+d.value(t.Elems[0], familyValues), t.Length-1) + "]"
 	case chtype.Array, chtype.Map, chtype.Tuple:
 		return d.composite(t, f)
 	default:
@@ -197,7 +213,7 @@ func (d *dice) table(most int) (types []*chtype.Type, definition string) {
 		types = append(types, t)
 		definition += fmt.Sprintf(", c%d %s", i, t.Name)
 		if (strings.Contains(t.Name, "Int") || strings.Contains(t.Name, "String")) && len(t.Elems) < 2 && !strings.ContainsAny(t.Name[1:], "AMT") &&
-			t.Kind != chtype.Array && d.oneIn(2) {
+			t.Kind != chtype.Array && t.Kind != chtype.JSON && t.Kind < chtype.QBit && d.oneIn(2) {
 			definition += " DEFAULT '42'"
 		}
 	}
@@ -206,7 +222,7 @@ func (d *dice) table(most int) (types []*chtype.Type, definition string) {
 
 var textFormats = []string{
 	"JSONEachRow", "JSONEachRow", "JSONEachRow", "JSONCompactEachRow", "JSONCompactEachRowWithNames", "JSONCompactEachRowWithNamesAndTypes",
-	"CSV", "CSV", "CSVWithNames", "CSVWithNamesAndTypes", "TSV", "TSV", "TSVWithNames", "TSVWithNamesAndTypes", "Values", "Values", "Values",
+	"CSV", "CSV", "CSVWithNames", "CSVWithNamesAndTypes", "TSV", "TSV", "TSVWithNames", "TSVWithNamesAndTypes", "Values", "Values", "Values", "TSKV",
 }
 
 var otherSettings = strings.Fields(`input_format_skip_unknown_fields=0 input_format_null_as_default=0 input_format_defaults_for_omitted_fields=0
@@ -238,8 +254,9 @@ func (d *dice) insert(types []*chtype.Type, rows int) insert {
 		d.delimiter = ","
 	}
 	order := d.Perm(len(types))[:1+d.IntN(len(types))]
-	guessed := s.family&(familyCSV|familyTSV) != 0 && d.oneIn(6)
-	if (!s.names && !guessed && in.format != "JSONEachRow") || d.oneIn(4) {
+	byName := in.format == "JSONEachRow" || in.format == "TSKV"
+	guessed := s.family&(familyCSV|familyTSV) != 0 && !byName && d.oneIn(6)
+	if (!s.names && !guessed && !byName) || d.oneIn(4) {
 		for _, i := range order {
 			in.columns = append(in.columns, fmt.Sprint("c", i))
 		}
@@ -268,14 +285,15 @@ func (d *dice) insert(types []*chtype.Type, rows int) insert {
 		line(func(i int) string { return quote + types[i].Name + quote })
 	}
 	for range 1 + d.IntN(rows) {
-		if in.format != "JSONEachRow" {
+		if !byName {
 			line(func(i int) string { return d.value(types[i], s.family) })
 			continue
 		}
 		if in.columns == nil && d.oneIn(2) {
 			order = d.Perm(len(types))[:d.IntN(len(types)+1)]
 		}
-		line(func(i int) string { return fmt.Sprintf(`"c%d":%s`, i, d.value(types[i], s.family)) })
+		member := map[family]string{familyJSON: `"c%d":%s`, familyTSV: "c%d=%s"}[s.family]
+		line(func(i int) string { return fmt.Sprintf(member, i, d.value(types[i], s.family)) })
 	}
 	return in
 }

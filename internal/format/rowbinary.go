@@ -3,7 +3,7 @@ package format
 import (
 	"encoding/binary"
 	"fmt"
-	"strings"
+	"regexp"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/format/chtype"
 )
@@ -11,24 +11,21 @@ import (
 const (
 	// mostBinarySize is the server's limit on a RowBinary string's bytes and an array's elements.
 	mostBinarySize = 1 << 30
-	// mostBinaryColumns and mostTypeText bound what a header or a Native block makes us build.
+	// mostBinaryColumns and mostTypeBytes bound what a header or a Native block makes us build.
 	// Past them the server reads the data.
 	mostBinaryColumns = 1 << 15
-	mostTypeText      = 1 << 20
+	mostTypeBytes     = 32 << 20
 )
 
-var (
-	readAfterEnd  = exception{32, "ATTEMPT_TO_READ_AFTER_EOF"}
-	cannotReadAll = exception{33, "CANNOT_READ_ALL_DATA"}
-	arrayTooLarge = exception{128, "TOO_LARGE_ARRAY_SIZE"}
-	cannotSkip    = exception{626, "CANNOT_SKIP_UNKNOWN_FIELD"}
-)
+// skipsUnsurely matches the types whose values can be malformed in ways that Size does not see.
+var skipsUnsurely = regexp.MustCompile(`JSON|Dynamic|QBit`)
 
 // rowBinaryReader reads the RowBinary formats. Each value is walked, not just copied, since one
 // wrong length would shift the rows of every later request in the same INSERT.
 type rowBinaryReader struct {
 	order   []int          // each field's cell, or unknownCell
 	skipped []*chtype.Type // by field: the type of an unknown one, if the header gives it
+	held    int
 }
 
 func readRowBinary(d *decoder) error {
@@ -48,10 +45,13 @@ func (r *rowBinaryReader) header(d *decoder) error {
 		return err
 	}
 	if count == 0 || count > mostBinaryColumns || !d.useNames {
-		return unsure("a header that is empty, huge or to be ignored")
+		return unsure(ReasonColumns, "a header that is empty, huge or to be ignored")
 	}
 	given := make([]bool, len(d.cells))
-	r.order = make([]int, 0, len(d.order))
+	if !d.memory.Hold(&r.held, int(count)*16) {
+		return d.memory.err
+	}
+	r.order = make([]int, 0, count)
 	for range count {
 		name, err := d.binaryString()
 		if err != nil {
@@ -62,7 +62,7 @@ func (r *rowBinaryReader) header(d *decoder) error {
 		case cell < 0:
 			err = d.skipName(name, cell)
 		case given[cell]:
-			err = incorrectData.about(string(name), "the header names the column twice")
+			err = duplicateField.about(string(name), "the header names the column twice")
 		default:
 			given[cell] = true
 		}
@@ -79,22 +79,21 @@ func (r *rowBinaryReader) header(d *decoder) error {
 
 func (r *rowBinaryReader) headerTypes(d *decoder) error {
 	r.skipped = make([]*chtype.Type, len(r.order))
-	parsed := 0
+	d.typeBytes = 0
 	for field, cell := range r.order {
 		name, err := d.binaryString()
 		switch {
 		case err != nil:
 			return err
-		case cell >= 0 && string(name) == oneLineType(d.cells[cell].Type):
+		case cell >= 0 && string(name) == d.cells[cell].Type:
 		case !d.useTypes:
-			return unsure("a type in a header that is to be ignored")
+			return unsure(ReasonSetting, "a type in a header that is to be ignored")
 		case cell >= 0:
 			d.current = cell
-			return incorrectData.because("the header gives the column the type " + excerpt(name))
+			return typeOf(d.cells[cell]).because("the header gives " + excerpt(name))
 		default:
-			parsed += len(name)
-			if r.skipped[field] = parseSentType(name, parsed); r.skipped[field] == nil || strings.Contains(string(name), "JSON") {
-				return unsure("an unknown column of type " + excerpt(name))
+			if r.skipped[field] = d.sentType(name); r.skipped[field] == nil || skipsUnsurely.Match(name) {
+				return unsure(ReasonType, "an unknown column of type "+excerpt(name))
 			}
 		}
 	}
@@ -138,7 +137,7 @@ func (r *rowBinaryReader) skip(d *decoder, field int) error {
 	case d.partial:
 		return errShort
 	}
-	return unsure("the value of an unknown column")
+	return unsure(ReasonColumns, "the value of an unknown column")
 }
 
 func (d *decoder) rowBinaryCell(cell int) (err error) {
@@ -188,9 +187,22 @@ func (d *decoder) rowBinaryValue(e *Encoder) error {
 		return d.rowBinaryValues(e.Elems, count)
 	case chtype.Tuple:
 		return d.rowBinaryValues(e.Elems, 1)
+	case chtype.QBit:
+		count, err := d.copySize(arrayTooLarge)
+		if err != nil {
+			return err
+		}
+		if count != uint64(e.Length) {
+			return unsure(ReasonValue, "a vector of another length than "+e.Name+" has")
+		}
+		return d.copyBinary(count * uint64(e.Elems[0].Width))
+	case chtype.Variant:
+		return d.binaryVariant(e)
+	case chtype.Dynamic:
+		return d.binaryDynamic()
 	case chtype.JSON:
 		if !d.jsonAsString {
-			return unsure("a JSON value in the server's binary form")
+			return d.objectFromBinary(e)
 		}
 		text, err := d.binaryString()
 		if err != nil {
@@ -198,7 +210,7 @@ func (d *decoder) rowBinaryValue(e *Encoder) error {
 		}
 		return d.binaryObject(e, text)
 	default:
-		return unsure("a value of type " + e.Name)
+		return e.unsure()
 	}
 }
 
@@ -209,6 +221,9 @@ func (d *decoder) rowBinaryValues(elems []*Encoder, count uint64) error {
 		for _, e := range elems {
 			if err := d.rowBinaryValue(e); err != nil {
 				return err
+			}
+			if !d.Room(0) {
+				return d.memory.err
 			}
 		}
 	}
@@ -227,6 +242,8 @@ func (d *decoder) copySize(tooLarge exception) (uint64, error) {
 
 func (d *decoder) copyBinary(n uint64) error {
 	b, err := d.binaryBytes(n)
-	d.Out = append(d.Out, b...)
-	return err
+	if err != nil {
+		return err
+	}
+	return d.put(b)
 }

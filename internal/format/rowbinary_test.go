@@ -5,7 +5,6 @@ import (
 	"io"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/format"
 	"github.com/chproxy-wal/chproxy-wal/internal/testing/chtest"
@@ -72,10 +71,16 @@ func TestRowBinaryQuirksMatchTheServer(t *testing.T) {
 		{nested, names, "\x01\x03n.x\x01a", binaryRefused, nil},
 		{"j JSON", plain, "\x07{\"a\":1}", binaryStored, jsonText},
 		{"j JSON", plain, "\x02{]", binaryUnsure, jsonText},
-		{"j JSON", plain, "\x00", binaryUnsure, nil},
+		{"j JSON", plain, "\x00", binaryStored, nil},
 		{"a Int8, v Dynamic DEFAULT 1", defaults, "\x00\x01\x01", binaryStored, nil},
-		{"a Int8, v Dynamic DEFAULT 1", defaults, "\x00\x01\x01", binaryUnsure, off("defaults_for_omitted_fields")},
-		{"a Int8, v Dynamic DEFAULT 1", plain, "\x01\x00", binaryUnsure, nil},
+		{"a Int8, v Dynamic DEFAULT 1", defaults, "\x00\x01\x01", binaryStored, off("defaults_for_omitted_fields")},
+		{"a Int8, v Dynamic DEFAULT 1", plain, "\x01\x00", binaryStored, nil},
+		{"v Dynamic", plain, "\x23\x01\x00\x01", binaryUnsure, nil},
+		{"v Dynamic", plain, "\x1e\x23\x1e\x01\x00", binaryUnsure, nil},
+		{"v Dynamic", plain, strings.Repeat("\x1e\x2b\x20\x01", 100) + "\x00", binaryUnsure, nil},
+		{"v Variant(String, UInt8)", plain, "\x02", binaryRefused, nil},
+		{"v QBit(Int8, 2)", plain, "\x01a", binaryUnsure, nil},
+		{"a Int8, v AggregateFunction(count)", plain, "\x01\x00", binaryUnsure, nil},
 	})
 }
 
@@ -103,7 +108,7 @@ func TestAClaimedRowBinaryLengthEndsAtTheRowLimit(t *testing.T) {
 		t.Fatal(err)
 	}
 	src := strings.NewReader("\x80\x80\x80\x80\x04" + strings.Repeat("\x00", 2<<20))
-	if _, err := plan.Transcode(io.Discard, src, time.Time{}); !errors.Is(err, format.ErrLimit) || src.Len() < 1<<19 {
+	if _, err := plan.Transcode(io.Discard, src, format.Request{}); !errors.Is(err, format.ErrLimit) || src.Len() < 1<<19 {
 		t.Errorf("got %v with %d bytes unread", err, src.Len())
 	}
 }

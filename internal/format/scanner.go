@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"math/bits"
+	"unicode/utf8"
 	"unsafe"
 )
 
@@ -19,13 +20,22 @@ type Scanner struct {
 
 	partial  bool // In is a window, and more may follow
 	maxDepth int
+	budget   *Memory
 	scratch  []byte
 	field    []byte // a CSV field, which may hold strings that need scratch
 }
 
 // Reset makes s read in, which is all of the input.
-func (s *Scanner) Reset(in []byte, limits Limits) {
-	s.In, s.Pos, s.partial, s.maxDepth = in, 0, false, limits.Depth
+func (s *Scanner) Reset(in []byte, limits Limits, m *Memory) {
+	s.In, s.Pos, s.partial, s.maxDepth, s.budget = in, 0, false, limits.Depth, m
+}
+
+// collect appends a piece of input to one of the scanner's buffers, and leaves room for an escape.
+func (s *Scanner) collect(buffer *[]byte, piece []byte) (ok bool) {
+	if *buffer, ok = Grow(s.budget, *buffer, len(piece)+utf8.UTFMax); ok {
+		*buffer = append(*buffer, piece...)
+	}
+	return ok
 }
 
 // nearEnd reports whether what was just read might read otherwise in a longer window.
@@ -120,17 +130,19 @@ func (s *Scanner) refuse(x exception, cause string, text []byte) error {
 	return x.because(cause + " " + excerpt(text))
 }
 
-func (s *Scanner) doubt(reason string, text []byte) error {
+func (s *Scanner) doubt(what string, text []byte) error { return s.doubtAs(ReasonValue, what, text) }
+
+func (s *Scanner) doubtAs(reason Reason, what string, text []byte) error {
 	if s.nearEnd() {
 		return errShort
 	}
-	return unsure(reason + " " + excerpt(text))
+	return unsure(reason, what+" "+excerpt(text))
 }
 
 // unclosed reports that the input ends inside the quotes or brackets opened at start.
-func (s *Scanner) unclosed(start int) error {
+func (s *Scanner) unclosed(x exception, start int) error {
 	s.Pos = len(s.In)
-	return s.refuse(badQuoting, "the data ends inside", s.In[start:])
+	return s.refuse(x, "the data ends inside", s.In[start:])
 }
 
 func (s *Scanner) tooDeep() error {

@@ -17,7 +17,7 @@ func (d *decoder) tsvPrefix() error {
 		return err
 	}
 	if !d.crlf && d.Peek() == '\n' && d.Pos > 0 && d.In[d.Pos-1] == '\r' {
-		return incorrectData.because(`the first line ends in \r\n: convert the line ends, or set input_format_tsv_crlf_end_of_line=1`)
+		return windowsLineEnd.because(`the first line ends in \r\n: convert the line ends, or set input_format_tsv_crlf_end_of_line=1`)
 	}
 	d.Pos = 0
 	return d.linePrefix((*decoder).tsvLine)
@@ -117,7 +117,7 @@ func (d *decoder) tsvCell(cell int, last bool) (err error) {
 	d.BeginCell(cell)
 	switch {
 	case !e.known:
-		return unsure("type " + e.Name)
+		return e.unsure()
 	case d.emptyAsDefault && d.atFieldEnd():
 		if d.Peek() == '\r' || last == (d.Peek() == '\t') {
 			return d.doubt("an empty field before", d.ahead())
@@ -151,7 +151,12 @@ func (d *decoder) tsvNull() bool {
 }
 
 func (d *decoder) tsvValue(e *Encoder) error {
-	if len(e.Elems) > 0 && !d.syntax.raw {
+	switch {
+	case e.Kind == chtype.Variant:
+		return d.variant(inTSV, e)
+	case e.Kind == chtype.Dynamic:
+		return d.dynamic(inTSV)
+	case len(e.Elems) > 0 && !d.syntax.raw:
 		return d.quotedValue(e)
 	}
 	start := d.Pos
@@ -170,7 +175,11 @@ func (d *decoder) tsvValue(e *Encoder) error {
 	case len(text) == 0 && (d.AtEnd() || d.syntax.raw), e.isShortDate(text):
 		return d.judge(e, text, Unsure)
 	case e.isPaddedInteger(text):
-		return d.judge(e, text, max(Invalid, unsureIf(d.syntax.raw || len(text) == 1 || e.Width > 8)))
+		return d.judge(e, text, max(Invalid, unsureIf(d.attempting || d.syntax.raw || len(text) == 1 || e.Width > 8)))
 	}
-	return d.scalar(e, text)
+	err = d.scalar(e, text)
+	if err != nil && badInteger.isRefusal(err) && e.Kind != chtype.Float { // this parser of integers never fails
+		return d.stumble(e, text)
+	}
+	return err
 }

@@ -84,7 +84,8 @@ func (d *decoder) valuesCell(cell int) error {
 		}
 	case e.Kind != chtype.Nullable && e.known && d.nullAsDefault && d.takeKeyword("null"):
 		if d.Default(); e.Kind == chtype.Enum {
-			d.Out = d.appendOmitted(d.Out[:written-1], cell)
+			d.Out = d.Out[:written-1]
+			d.putOmitted(cell)
 		}
 		if d.wasCast[cell] != 0 && e.blanks&lowestDay != 0 {
 			return d.doubt("NULL after a cast to "+e.Name+" before", d.ahead())
@@ -92,10 +93,13 @@ func (d *decoder) valuesCell(cell int) error {
 	case kind != otherLiteral && d.wasCast[cell]&kind != 0:
 		err = d.castLiteral(e)
 	default:
-		if err = d.quotedValue(e); err == nil || errors.Is(err, ErrLimit) || d.nearEnd() {
+		if err = d.quotedValue(e); err == nil || d.memory.err != nil || errors.Is(err, ErrLimit) || d.nearEnd() {
 			break
 		}
-		if refusal, ok := errors.AsType[*Error](err); ok && refusal.Code == outOfBound.code && kind == numberLiteral {
+		if !e.known || e.Kind == chtype.Dynamic {
+			return err // the server may keep any text as a string
+		}
+		if outOfBound.isRefusal(err) && kind == numberLiteral {
 			break // not an error of parsing, so the server does not try again
 		}
 		d.Pos, d.Out = start, d.Out[:written]
@@ -108,10 +112,10 @@ func (d *decoder) valuesCell(cell int) error {
 	}
 	// An operator after the literal could yet make something else of it.
 	if c := d.SkipSpace(); c != ',' && c != ')' && !d.AtEnd() {
-		return d.doubt("an expression:", d.In[start:min(d.Pos+16, len(d.In))])
+		return d.doubtAs(ReasonExpression, "an expression:", d.In[start:min(d.Pos+16, len(d.In))])
 	}
 	if err == nil && d.AtEnd() {
-		err = d.expected("')'")
+		err = syntaxError.reword(d.expected("')'"))
 	}
 	if err == nil {
 		d.EndCell()
@@ -122,6 +126,12 @@ func (d *decoder) valuesCell(cell int) error {
 // castLiteral reads a literal as SQL, and casts it to e's type. It refuses only after a whole
 // literal, or at the end of the data.
 func (d *decoder) castLiteral(e *Encoder) error {
+	if err := d.met(onExpression); err != nil {
+		return err
+	}
+	if d.Peek() == '{' {
+		return d.parameter(e)
+	}
 	start, nullable := d.Pos, e.Kind == chtype.Nullable
 	if nullable {
 		d.Out, e = append(d.Out, 0), e.Elems[0]
@@ -129,11 +139,14 @@ func (d *decoder) castLiteral(e *Encoder) error {
 	outcome := Unsure
 	switch c := d.Peek(); {
 	case d.AtEnd():
-		return d.expected("a value")
+		return syntaxError.reword(d.expected("a value"))
 	case c == '\'':
 		text, err := d.SQLString()
 		if err != nil {
-			return err
+			return syntaxError.reword(err)
+		}
+		if !d.Room(e.sizeOf(text)) {
+			return d.memory.err
 		}
 		if !bytes.Contains(d.In[start:d.Pos], []byte(`\`)) {
 			d.Out, outcome = e.castString(d.Out, text, &d.options)
@@ -147,6 +160,8 @@ func (d *decoder) castLiteral(e *Encoder) error {
 		}
 	case d.TakeText("toDateTime"):
 		outcome = d.timeCall(e)
+	case isLetter(c) && d.clockValue(e):
+		outcome = Exact
 	default:
 		word := d.Word()
 		if isLetter(c) && !bytes.ContainsAny(word, "+-") && !mayNameConstant(word) {
@@ -157,15 +172,34 @@ func (d *decoder) castLiteral(e *Encoder) error {
 		}
 	}
 	if d.Pos == start {
-		return d.judge(e, d.ahead(), Unsure)
+		return d.doubtAs(ReasonExpression, "an expression:", d.ahead())
 	}
-	return d.judge(e, d.In[start:d.Pos], outcome)
+	if outcome == Unsure && (d.Peek() == '(' || d.In[d.Pos-1] == ')') {
+		return d.doubtAs(ReasonExpression, "a call of", d.In[start:d.Pos])
+	}
+	return e.castRefusal(d.judge(e, d.In[start:d.Pos], outcome))
+}
+
+// clockValue consumes a call of now() or its kin and appends the request's time, or does nothing.
+func (d *decoder) clockValue(e *Encoder) bool {
+	start := d.Pos
+	if c, ok := d.clock(d.schema.zone); ok && (c.plain || c.suits(e)) {
+		if out, ok := c.append(d.Out, e, d.request.Time); ok {
+			d.Out = out
+			return true
+		}
+	}
+	if !d.nearEnd() {
+		d.Pos = start
+	}
+	return false
 }
 
 // mayNameConstant reports whether an identifier may be a function that needs no brackets.
 func mayNameConstant(name []byte) bool {
-	name = bytes.ToLower(name)
-	return bytes.ContainsRune(name, '\\') || slices.ContainsFunc(
+	escaped := bytes.ContainsRune(name, '\\')
+	name = bytes.ToLower(name[:min(len(name), 16)])
+	return escaped || slices.ContainsFunc(
 		[]string{"cur", "now", "today", "local", "utc", "user", "session", "schema", "database", "true", "false", "null", "inf", "nan", "default"},
 		func(prefix string) bool { return bytes.HasPrefix(name, []byte(prefix)) })
 }

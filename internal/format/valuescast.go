@@ -139,7 +139,7 @@ func (d *decoder) timeCall(e *Encoder) Outcome {
 	}
 	if d.SkipSpace(); d.Take(',') {
 		d.SkipSpace()
-		result.zone = loadZone(string(d.plainString()))
+		result.zone = loadZone(borrowString(d.plainString()))
 	}
 	if d.expect(')') != nil || result.zone == nil {
 		return Unsure

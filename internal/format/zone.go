@@ -2,6 +2,7 @@ package format
 
 import (
 	"regexp"
+	"strings"
 	"sync"
 	"time"
 	_ "time/tzdata" // the host may have no zone files
@@ -41,9 +42,10 @@ func loadZone(name string) *zone {
 	if cached, ok := zones.Load(name); ok {
 		return cached.(*zone)
 	}
-	if !zoneName.MatchString(name) || name == "Local" {
+	if len(name) > 64 || !zoneName.MatchString(name) || name == "Local" {
 		return nil
 	}
+	name = strings.Clone(name) // it may be borrowed from the input
 	location, err := time.LoadLocation(name)
 	if err != nil {
 		return nil

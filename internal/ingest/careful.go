@@ -21,7 +21,7 @@ var errSchemaChanged = errors.New("the table has changed")
 
 // CarefulOptions say how the careful reader reads a request, and what becomes of the rows.
 type CarefulOptions struct {
-	// Reader's Limits, StopAtBad and NonUTF8IsBad are set by this package.
+	// Reader's Limits, User, StopAtBad and NonUTF8IsBad are set by this package.
 	Reader careful.Options
 	// Hint is added to a refusal that names rows.
 	Hint string
@@ -49,7 +49,7 @@ func (c *Core) PrepareCareful(ctx context.Context, who *Caller, table segment.Ta
 	if err := in.admit(table); err != nil {
 		return nil, err
 	}
-	in.options.Reader.Limits = in.who.state.formatLimits()
+	in.options.Reader.Limits, in.options.Reader.User = in.who.state.formatLimits(), in.who.userName(in.kind)
 	if in.schema, err = in.lookUp(ctx); err != nil {
 		return nil, err
 	}

@@ -120,7 +120,7 @@ func AsError(err error) *Error {
 	}
 	if parse, ok := errors.AsType[*format.Error](err); ok {
 		e := BadData.Errorf("%v", parse)
-		e.Code, e.Name = proto.Error(parse.Code), parse.Name
+		e.Code, e.Name = parse.Code, parse.Code.String()
 		return e
 	}
 	if rejection, ok := errors.AsType[*wal.Rejection](err); ok {

@@ -32,6 +32,8 @@ type WriteOptions struct {
 	Wait time.Duration
 	// Parameters are what {name:Type} stands for in Values, by name.
 	Parameters map[string]string
+	// QueryID fills a DEFAULT queryID(). If that needs one and it is empty, the Receipt has a new one.
+	QueryID string
 }
 
 // Receipt says what became of an insert.
@@ -45,6 +47,8 @@ type Receipt struct {
 	Empty bool
 	// Verbatim means that the data was stored as it came, for the server to parse.
 	Verbatim bool
+	// QueryID is WriteOptions.QueryID, or the one that was made for the rows.
+	QueryID string
 }
 
 // Prepare checks the caller's right to an insert and decides how its data will be read. It needs
@@ -62,13 +66,13 @@ func (c *Core) Prepare(ctx context.Context, who *Caller, head statement.Statemen
 // means that the batch is on disk, even if the wait for its delivery ran out. The error may be a
 // *DirectError, after which the body can still be passed on.
 func (in *Insert) Write(ctx context.Context, b *Body, o WriteOptions) (Receipt, error) {
-	result, err := in.transcode(b)
+	result, err := in.transcode(b, &o)
 	if in.route.schema != nil && in.suggestsNewSchema(result, err) {
 		if fresh, failure := in.core.catalog.Refresh(ctx, in.route.table); failure == nil && fresh != in.route.schema {
 			if in.route, err = in.core.renewRoute(ctx, in.who, &in.head); err != nil {
 				return Receipt{}, err
 			}
-			result, err = in.transcode(b)
+			result, err = in.transcode(b, &o)
 		}
 	}
 	switch {
@@ -83,16 +87,19 @@ func (in *Insert) Write(ctx context.Context, b *Body, o WriteOptions) (Receipt, 
 	if err == nil && result.SkippedFields > 0 {
 		in.core.metrics.SkippedFields.Add(float64(result.SkippedFields))
 	}
-	return Receipt{Receipt: receipt, Rows: int64(result.Rows), Bytes: b.batch.Size}, err
+	return Receipt{Receipt: receipt, Rows: int64(result.Rows), Bytes: b.batch.Size, QueryID: o.QueryID}, err
 }
 
 // transcode fills a new batch with the body's rows.
-func (in *Insert) transcode(b *Body) (format.Result, error) {
+func (in *Insert) transcode(b *Body, o *WriteOptions) (format.Result, error) {
 	if in.route.plan == nil {
 		return format.Result{}, in.route.planErr
 	}
 	b.restart(in.head.Data)
-	result, err := in.route.plan.Transcode(batchWriter{b}, b, b.arrived)
+	o.QueryID = queryIDFor(in.route.schema.Schema, o.QueryID)
+	result, err := in.route.plan.Transcode(batchWriter{b}, b, format.Request{
+		Time: b.arrived, User: in.who.userName(in.route.kind), QueryID: o.QueryID, Params: o.Parameters,
+	})
 	b.batch.Rows = result.Rows
 	return result, err
 }
@@ -125,14 +132,8 @@ func (in *Insert) writeVerbatim(ctx context.Context, b *Body, o WriteOptions) (R
 	if b.batch.Size == 0 {
 		return Receipt{Empty: true}, in.checkEmpty(ctx)
 	}
-	stored := *rt.verbatim
-	b.batch.Rows, b.batch.Statement = 1, &stored
-	if values {
-		stored.Settings = maps.Clone(stored.Settings)
-		for name, value := range o.Parameters {
-			stored.Settings["param_"+name] = value
-		}
-	}
+	stored := in.statementWith(o.Parameters)
+	b.batch.Rows, b.batch.Statement = 1, stored
 	// With that setting, the data has other columns than the shipper would take it to have.
 	var layout *segment.Layout
 	if rt.schema != nil && !IsOn(stored.Settings["insert_allow_materialized_columns"]) {
@@ -144,6 +145,18 @@ func (in *Insert) writeVerbatim(ctx context.Context, b *Body, o WriteOptions) (R
 	}
 	receipt, err := in.store(ctx, b, queue, layout, o)
 	return Receipt{Receipt: receipt, Rows: receipt.Written, Bytes: b.batch.Size, Verbatim: true}, err
+}
+
+// statementWith returns all that says what the insert's data means.
+func (in *Insert) statementWith(parameters map[string]string) *segment.Statement {
+	s := *in.route.verbatim
+	if strings.EqualFold(in.head.Format, "Values") {
+		s.Settings = maps.Clone(s.Settings)
+		for name, value := range parameters {
+			s.Settings["param_"+name] = value
+		}
+	}
+	return &s
 }
 
 // checkEmpty has the server judge the statement of a verbatim insert without data, since nothing
@@ -167,7 +180,7 @@ func (in *Insert) store(ctx context.Context, b *Body, queue *wal.Queue, layout *
 	if token := cmp.Or(in.head.Settings[TokenSetting], o.Token); token != "" {
 		b.batch.Key = tokenKey(token)
 	} else if in.route.keyByContent {
-		if b.batch.Key, err = contentKey(b, in.head.Data, cmp.Or(b.batch.Statement, in.route.verbatim)); err != nil {
+		if b.batch.Key, err = contentKey(b, in.head.Data, in.statementWith(o.Parameters)); err != nil {
 			return wal.Receipt{}, err
 		}
 	}

@@ -152,6 +152,10 @@ func (c *Core) newRoute(ctx context.Context, who *Caller, name routeName) (*rout
 		rt.planErr = format.ErrUnsure
 	default:
 		rt.plan, rt.planErr = format.NewPlan(rt.schema.Schema, name.format, name.columns, set.parse, who.state.formatLimits())
+		if rt.plan != nil {
+			alone := len(rt.schema.Sinks) == 1 && rt.schema.Sinks[0].MergeTree() && rt.schema.Sinks[0].Name == rt.table
+			maps.Copy(set.insert, rt.plan.DeliverySettings(!alone))
+		}
 		rt.layout = segment.NewLayout(rt.schema.Schema.Columns, set.insert)
 	}
 	if quorum := set.insert["insert_quorum"]; quorum != options.Settings["insert_quorum"] && !isReachableQuorum(quorum, rt.schema) {

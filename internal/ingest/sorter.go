@@ -37,6 +37,7 @@ type sorter struct {
 // start begins at a body's first byte.
 func (s *sorter) start(table *catalog.Table) (err error) {
 	s.dropBad()
+	s.options.Reader.QueryID = queryIDFor(table.Schema, s.options.Reader.QueryID)
 	if s.reader, err = careful.NewReader(table.Schema, s.options.Reader); err != nil {
 		return BadArgument.Errorf("%v", err)
 	}

@@ -46,6 +46,8 @@ var pinnedForInput = map[string]string{
 	"allow_suspicious_variant_types":         "1",
 }
 
+var pinnedForInputWherePresent = map[string]string{"enable_time_time64_type": "1"}
+
 // pinnedForRows make the server read stored rows as we wrote them, and refuse what it cannot place.
 var pinnedForRows = map[string]string{
 	"input_format_defaults_for_omitted_fields": "1",
@@ -86,6 +88,7 @@ func (r *Request) params() url.Values {
 	}
 	if r.Uses&InputFunction != 0 {
 		set(pinnedForInput, false)
+		set(pinnedForInputWherePresent, true)
 	}
 	return params
 }

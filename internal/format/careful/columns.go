@@ -41,6 +41,9 @@ func newColumns(s *format.Schema) columns {
 	return c
 }
 
+// longestLooseName bounds the copies that looseName makes of input.
+const longestLooseName = 4096
+
 // looseName drops case and padding, and takes spaces and hyphens for underscores.
 func looseName(name string) string {
 	return strings.Join(strings.FieldsFunc(strings.ToLower(name), func(c rune) bool {
@@ -51,6 +54,9 @@ func looseName(name string) string {
 func (c *columns) find(name []byte) int {
 	if cell, ok := c.exact[string(name)]; ok {
 		return cell
+	}
+	if len(name) > longestLooseName {
+		return noCell
 	}
 	if cell, ok := c.loose[looseName(string(name))]; ok {
 		return cell

@@ -69,7 +69,7 @@ type field struct {
 // split cuts a line into r.fields.
 func (r *Reader) split(line []byte, h *header) error {
 	s := &r.scanner
-	s.Reset(line, r.options.Limits)
+	s.Reset(line, r.options.Limits, r.memory)
 	r.fields, r.arena = r.fields[:0], r.arena[:0]
 	skipBlanks := func() {
 		for c := s.Peek(); c == ' ' || c == '\t' && h.delimiter != '\t'; c = s.Peek() {
@@ -80,12 +80,22 @@ func (r *Reader) split(line []byte, h *header) error {
 		if len(r.fields) > len(r.columns.cells)+1<<16 {
 			return refuse(line, "the row has far more fields than the table has columns")
 		}
+		var ok bool
+		if r.fields, ok = format.Grow(r.memory, r.fields, 1); !ok {
+			return r.memory.Err()
+		}
 		start := s.Pos
 		if skipBlanks(); s.Peek() == '"' {
 			text, closed := s.CSVQuoted()
 			if skipBlanks(); closed && (s.AtEnd() || s.Peek() == h.delimiter) {
-				r.arena = append(r.arena, text...)
-				r.fields = append(r.fields, field{r.arena[len(r.arena)-len(text):], true, line[start:s.Pos]})
+				if bytes.IndexByte(text, '"') >= 0 { // it lies in the scanner's buffer
+					if r.arena, ok = format.Grow(r.memory, r.arena, max(len(line)-len(r.arena), 0)); !ok {
+						return r.memory.Err()
+					}
+					r.arena = append(r.arena, text...)
+					text = r.arena[len(r.arena)-len(text):]
+				}
+				r.fields = append(r.fields, field{text, true, line[start:s.Pos]})
 				continue
 			}
 			if !h.escapes || bytes.ContainsAny(text, "\t\r\n") {
@@ -115,6 +125,7 @@ func (r *Reader) encodeFields() error {
 		}
 	}
 	r.rows.BeginRow()
+	r.allQuoted = r.quotesEverything()
 	for i, f := range r.fields[:min(len(r.fields), len(h.names))] {
 		var err error
 		switch cell := h.cells[i]; {
@@ -140,17 +151,20 @@ func (r *Reader) encodeFields() error {
 func (r *Reader) encodeField(cell int, f field) error {
 	column := r.columns.cells[cell].Encoder
 	e, nullable := withoutNullable(column)
-	isString := e.Kind == chtype.String || e.Kind == chtype.FixedString
+	isFlexible := e.Kind == chtype.Variant || e.Kind == chtype.Dynamic
+	isString := e.Kind == chtype.String || e.Kind == chtype.FixedString || isFlexible
 	text := f.text
 	if !isString || r.header.padded && !f.quoted {
 		text = bytes.TrimSpace(text)
 	}
 	switch {
-	case len(text) == 0 && (!isString || !f.quoted || r.quotesEverything()):
+	case len(text) == 0 && (!isString || !f.quoted || r.allQuoted):
 		return nil
 	case string(text) == `\N` && !f.quoted, nullable && !isString && e.Kind != chtype.Enum && isNullWord(text):
 		return r.null(cell, text)
-	case r.header.escapes && !f.quoted && len(e.Elems) == 0 && bytes.IndexByte(text, '\\') >= 0:
+	case r.header.escapes && !f.quoted && len(e.Elems) == 0 && !isFlexible && bytes.IndexByte(text, '\\') >= 0:
+		text = r.unescape(text)
+	case r.header.escapes && !f.quoted && isFlexible && shapeOf(text) == textShape:
 		text = r.unescape(text)
 	case r.header.escapes && f.quoted && isString && !r.header.quoted && !bytes.ContainsAny(text, "\t\r\n\",;"):
 		text = f.raw // nothing in it called for quotes, so they are part of it
@@ -159,14 +173,19 @@ func (r *Reader) encodeField(cell int, f field) error {
 	if nullable {
 		r.rows.Out = append(r.rows.Out, 0)
 	}
-	var err error
-	if len(e.Elems) > 0 {
-		err = r.encodeLiteral(e, text)
-	} else {
-		err = r.scalar(e, text, true)
-	}
+	err := r.fieldValue(e, text)
 	r.rows.EndCell()
 	return err
+}
+
+func (r *Reader) fieldValue(e *format.Encoder, text []byte) error {
+	switch {
+	case e.Kind == chtype.Variant || e.Kind == chtype.Dynamic:
+		return r.flexibleField(e, text)
+	case len(e.Elems) > 0:
+		return r.encodeLiteral(e, text)
+	}
+	return r.scalar(e, text, true)
 }
 
 func withoutNullable(e *format.Encoder) (inner *format.Encoder, nullable bool) {
@@ -194,10 +213,11 @@ func (r *Reader) quotesEverything() bool {
 
 // null stores NULL. Where a column cannot hold it, a DEFAULT or an empty list may stand in, but not a zero.
 func (r *Reader) null(cell int, written []byte) error {
-	switch c := &r.columns.cells[cell]; {
-	case c.Encoder.Kind == chtype.Nullable:
+	c := &r.columns.cells[cell]
+	switch null, nullable := nullByte(c.Encoder); {
+	case nullable:
 		r.rows.BeginCell(cell)
-		r.rows.Out = append(r.rows.Out, 1)
+		r.rows.Out = append(r.rows.Out, null)
 		r.rows.EndCell()
 	case c.Expression == "" && !slices.Contains([]chtype.Kind{chtype.Array, chtype.Map, chtype.JSON, chtype.Other}, c.Encoder.Kind):
 		return refuse(written, "%s cannot hold null; leave the value out, or make the column Nullable or give it a DEFAULT", c.Type)
@@ -224,7 +244,7 @@ func (r *Reader) unescape(text []byte) []byte {
 	if !escaped.Match(text) || windowsPath.Match(text) {
 		return text
 	}
-	r.scanner.Reset(text, r.options.Limits)
+	r.scanner.Reset(text, r.options.Limits, r.memory)
 	if plain, err := r.scanner.Unescape('\t', '\t'); err == nil {
 		return plain
 	}

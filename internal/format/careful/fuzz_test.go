@@ -20,7 +20,10 @@ func FuzzReader(f *testing.F) {
 	}
 	f.Add(uint8(3), `{"t":"Fri, 17 May 2024 1:20:30.5 PM +02:00","m":{"k":[{"a":1e2,"b":null}]},"j":{"a":[1]},"x":0}`)
 	f.Add(uint8(1), "t;m;j\n1715941230123;{'k':[(1.5,NULL)]};{}\n")
-	schema := table(f, append(orderColumns[:6:6], "t DateTime64(3, 'Europe/Berlin')", "m Map(String, Array(Tuple(a Float32, b Nullable(Int128))))", "j JSON")...)
+	f.Add(uint8(0), `{"y":[{"a":[1,null]},{"a":2}],"w":[1,"12:00:00"]}`)
+	f.Add(uint8(1), "y;w\n[1,2.5];['a',[1]]\n")
+	schema := table(f, append(orderColumns[:6:6], "t DateTime64(3, 'Europe/Berlin')", "m Map(String, Array(Tuple(a Float32, b Nullable(Int128))))", "j JSON(a UInt8)",
+		"y Dynamic", "w Variant(Array(Dynamic), Int8, String, Time)")...)
 	f.Fuzz(func(t *testing.T, mode uint8, body string) {
 		read(t, schema, careful.Options{Format: formats[mode%3], SkipUnknown: mode%6 >= 3}, body)
 	})

@@ -73,9 +73,14 @@ func (r *Reader) findHeader(src []byte, final bool) (piece, error) {
 		if err := r.checkText(src[:pos+len(text)]); err != nil && best == nil {
 			return piece{}, err
 		}
+		if len(text) > mostTitleBytes {
+			settled = true
+			break
+		}
 		h := r.bestReading(text)
 		if pos += size; h.named == 0 && line == 0 {
-			return piece{size: size}, nil
+			// All carriage returns at once, since firstLine has looked at them all.
+			return piece{size: len(src) - len(bytes.TrimLeft(src[size:], "\r"))}, nil
 		} else if h.named == 0 && line < 4*mostTitleLines {
 			continue
 		}
@@ -129,6 +134,10 @@ func (r *Reader) bestReading(text []byte) (best *header) {
 		h := &header{delimiter: delimiter, lineEnd: '\n', escapes: delimiter == '\t' && r.options.Format == "tsv"}
 		if r.split(text, h) != nil {
 			r.fields = append(r.fields[:0], field{text: text})
+		}
+		// The best reading so far, this one, and those of the best line before: names, cells and text.
+		if !r.memory.Hold(&r.held.header, 3*(2*len(text)+48*len(r.fields))) {
+			return h
 		}
 		for _, f := range r.fields {
 			name := strings.TrimSpace(string(f.text))

@@ -133,7 +133,7 @@ func (r *Reader) brokenObject(text []byte) (piece, error) {
 // encodeObject makes a stored row of a JSON object.
 func (r *Reader) encodeObject(row []byte) error {
 	s := &r.scanner
-	s.Reset(row, r.options.Limits)
+	s.Reset(row, r.options.Limits, r.memory)
 	if !s.Take('{') {
 		return refuse(row, "expected a JSON object; other formats need a Content-Type or ?format=")
 	}
@@ -156,7 +156,7 @@ func (r *Reader) encodeObject(row []byte) error {
 			cell = r.columns.find(key)
 		}
 		if cell < 0 {
-			name := string(key)
+			name := shorten(key)
 			start, skipped = s.Pos, skipped+1
 			err = s.SkipJSON(0)
 			if cause := r.noCellFor(cell); cause != "" && err == nil {
@@ -190,7 +190,7 @@ func (r *Reader) encodeMember(cell int) error {
 	case c == 'n' && s.TakeText("null"):
 		return r.null(cell, s.In[s.Pos-len("null"):s.Pos])
 	case c == '"' && e.Kind != chtype.String && e.Kind != chtype.FixedString && e.Kind != chtype.Enum &&
-		(nullable || column.Expression != "") && s.TakeText(`""`):
+		e.Kind != chtype.Variant && e.Kind != chtype.Dynamic && (nullable || column.Expression != "") && s.TakeText(`""`):
 		return nil
 	}
 	r.rows.BeginCell(cell)

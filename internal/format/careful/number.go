@@ -102,17 +102,22 @@ func (r *Reader) float(e *format.Encoder, written, text []byte, n format.Number)
 	} else if outcome != format.Exact {
 		return refuse(written, "not a number")
 	}
-	if len(n.Whole) < 2*e.Width || len(n.Fraction) > 0 || n.Exponent != 0 {
+	if len(n.Whole) < 2*e.Width && e.Width > 2 || len(n.Whole) < 3 || len(n.Fraction) > 0 || n.Exponent != 0 {
 		return nil
 	}
 	// A long whole number is more likely a count or an id than a measurement: every digit matters.
-	stored := float64(math.Float32frombits(binary.LittleEndian.Uint32(r.rows.Out[start:])))
-	if e.Width == 8 {
-		stored = math.Float64frombits(binary.LittleEndian.Uint64(r.rows.Out[start:]))
+	var stored float64
+	switch value := r.rows.Out[start:]; e.Width {
+	case 2:
+		stored = float64(math.Float32frombits(uint32(binary.LittleEndian.Uint16(value)) << 16))
+	case 4:
+		stored = float64(math.Float32frombits(binary.LittleEndian.Uint32(value)))
+	default:
+		stored = math.Float64frombits(binary.LittleEndian.Uint64(value))
 	}
 	whole := strings.TrimLeft(string(n.Whole), "0")
 	exact := strconv.FormatFloat(math.Abs(stored), 'f', 0, 64)
-	if whole != "" && whole != exact && whole != strconv.FormatFloat(math.Abs(stored), 'f', -1, 8*e.Width) {
+	if whole != "" && whole != exact && whole != strconv.FormatFloat(math.Abs(stored), 'f', -1, max(8*e.Width, 32)) {
 		return refuse(written, "%s would lose digits: the nearest that it holds is %s", e.Name, exact)
 	}
 	return nil

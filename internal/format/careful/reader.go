@@ -36,6 +36,11 @@ type Options struct {
 	// file such a row shows that the whole is in another encoding; in an endless log it does not.
 	NonUTF8IsBad bool
 	Limits       format.Limits
+	// User and QueryID are as in format.Request.
+	User, QueryID string
+	// Reserve, if set, is told before the Reader's buffers, or Decode's dst, grow past
+	// format.FreeMemory. Its error ends the body. What it granted is held until the Reader is dropped.
+	Reserve func(bytes int) error
 }
 
 // Chunk is what one Decode made.
@@ -81,10 +86,14 @@ type Reader struct {
 	place
 	before place // where the last Decode began
 
+	memory *format.Memory
+	held   struct{ header, bad int } // the most memory that a header, and one Decode's bad rows, have needed
+
 	rows          format.RowWriter
 	scanner       format.Scanner
 	unknown       bool     // for Chunk.Unknown
 	fields        []field  // of the current line
+	allQuoted     bool     // see quotesEverything
 	arena         []byte   // their texts, where those are not slices of the input
 	local, digits []byte   // a number being rewritten
 	objects       uint64   // counts JSON rows
@@ -112,7 +121,7 @@ func NewReader(s *format.Schema, o Options) (*Reader, error) {
 		return nil, fmt.Errorf("the decimal mark is %q; it must be point or comma", o.DecimalMark)
 	}
 	o.Limits = o.Limits.OrDefault()
-	r := &Reader{options: o, place: place{line: 1}}
+	r := &Reader{options: o, memory: format.NewMemory(o.Reserve), place: place{line: 1}}
 	r.before = r.place
 	r.SetSchema(s)
 	return r, nil
@@ -146,10 +155,10 @@ func (r *Reader) Header() []byte {
 // rows. The caller presents src[Used:] again, with more bytes if it has any, and goes on while
 // Used is positive. final says that src ends the body. now fills columns that default to the time.
 //
-// The error is an *Error. The Chunk beside it holds the rows before the fault, which is not consumed.
+// The error is an *Error, or wraps that of Options.Reserve. The Chunk beside it holds the rows before the fault, which is not consumed.
 func (r *Reader) Decode(dst, src []byte, final bool, now time.Time) (Chunk, error) {
 	r.before, r.unknown = r.place, false
-	r.rows.Reset(r.columns.schema, dst, now)
+	r.rows.Reset(r.columns.schema, dst, format.Request{Time: now, User: r.options.User, QueryID: r.options.QueryID}, r.options.Limits, r.memory)
 	var chunk Chunk
 	var err error
 	for badBytes := 0; err == nil && len(r.rows.Out)-len(dst)+badBytes < enough; {
@@ -198,6 +207,9 @@ func (r *Reader) next(src []byte, final bool) (p piece, err error) {
 	default:
 		p, err = r.nextLine(src, final)
 	}
+	if r.memory.Err() != nil {
+		return piece{}, r.fatal(r.memory.Err())
+	}
 	if p.size > 0 || err != nil {
 		r.frame = frame{}
 	}
@@ -216,10 +228,10 @@ func (r *Reader) take(p piece, chunk *Chunk) (*Bad, error) {
 		if !r.options.NonUTF8IsBad || bytes.IndexByte(p.row, 0) >= 0 && r.line == 1 {
 			return nil, whole
 		}
-		r.scanner.Reset(p.row, r.options.Limits)
+		r.scanner.Reset(p.row, r.options.Limits, r.memory)
 		fault = refuse(p.row, "%s", whole.Cause)
 	} else if !isJSON {
-		if fault = r.split(p.row, r.header); fault == nil && !r.header.isData(r.fields) {
+		if fault = r.split(p.row, r.header); fault == nil && r.memory.Err() == nil && !r.header.isData(r.fields) {
 			return nil, nil
 		}
 	}
@@ -232,8 +244,12 @@ func (r *Reader) take(p piece, chunk *Chunk) (*Bad, error) {
 	case r.skip == 0:
 		fault = r.encodeObject(p.row)
 	}
-	if fault == nil && r.skip == 0 {
-		fault = r.checkSize(start)
+	if fault != nil && r.skip == 0 {
+		r.memory.Hold(&r.held.bad, len(p.row))
+	}
+	if err := r.memory.Err(); err != nil {
+		r.rows.Out = r.rows.Out[:start]
+		return nil, r.fatal(err)
 	}
 	if fault != nil || r.skip > 0 {
 		r.rows.Out = r.rows.Out[:start]
@@ -246,21 +262,21 @@ func (r *Reader) take(p piece, chunk *Chunk) (*Bad, error) {
 		chunk.Rows++
 		return nil, nil
 	case errors.Is(fault, format.ErrLimit):
-		return nil, &Error{Line: r.line, Cause: fault.Error(), limit: true}
+		return nil, r.fatal(fault)
 	}
-	bad := &Bad{BadRow: describe(fault), Raw: append(bytes.Clone(p.row), '\n')}
+	bad := &Bad{BadRow: describe(fault), Raw: slices.Concat(p.row, []byte("\n"))}
 	if bad.Line = r.line; isJSON {
 		bad.Line += r.countLines(p.row[:min(r.scanner.Pos, len(p.row))])
 	}
 	return bad, nil
 }
 
-// checkSize bounds the stored row that begins at start.
-func (r *Reader) checkSize(start int) error {
-	if most := r.options.Limits.RowBytes; len(r.rows.Out)-start > most {
-		return fmt.Errorf("%w: the row would be stored as more than %d bytes", format.ErrLimit, most)
+// fatal adds the line to a passed limit.
+func (r *Reader) fatal(err error) error {
+	if errors.Is(err, format.ErrLimit) {
+		return &Error{Line: r.line, Cause: err.Error(), limit: true}
 	}
-	return nil
+	return err
 }
 
 // checkText refuses a row that is not UTF-8. In UTF-16, every other byte of a delimiter is zero.

@@ -171,3 +171,11 @@ func (r *Reader) epoch(text []byte, n format.Number) (m format.Moment, err error
 	m.Nanos, err = nanoseconds(text, fraction)
 	return m, err
 }
+
+// withoutZeroFraction drops the zeros at the end of a time's fraction, which lose nothing.
+func withoutZeroFraction(text []byte) []byte {
+	if bytes.IndexByte(text, '.') < 0 {
+		return text
+	}
+	return bytes.TrimSuffix(bytes.TrimRight(text, "0"), []byte("."))
+}

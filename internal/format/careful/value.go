@@ -12,7 +12,7 @@ import (
 
 // encodeLiteral reads a field of CSV or TSV that holds an Array, a Map or a Tuple.
 func (r *Reader) encodeLiteral(e *format.Encoder, text []byte) error {
-	r.scanner.Reset(text, r.options.Limits)
+	r.scanner.Reset(text, r.options.Limits, r.memory)
 	if err := r.value(e, true); err != nil {
 		return err
 	}
@@ -25,18 +25,24 @@ func (r *Reader) encodeLiteral(e *format.Encoder, text []byte) error {
 // value reads the scanner's next value, which is JSON or, if sql is set, may be spelt as in SQL.
 func (r *Reader) value(e *format.Encoder, sql bool) error {
 	s := &r.scanner
-	e, nullable := withoutNullable(e)
+	if !r.rows.Room(0) {
+		return r.memory.Err()
+	}
 	if s.TakeText("null") || sql && (s.TakeText("NULL") || s.TakeText("None")) {
-		if r.rows.Out = append(r.rows.Out, 1); !nullable {
+		null, nullable := nullByte(e)
+		if r.rows.Out = append(r.rows.Out, null); !nullable {
 			return refuse([]byte("null"), "%s cannot hold null", e.Name)
 		}
 		return nil
 	}
+	e, nullable := withoutNullable(e)
 	if nullable {
 		r.rows.Out = append(r.rows.Out, 0)
 	}
 	switch e.Kind {
-	case chtype.Array, chtype.Map:
+	case chtype.Variant, chtype.Dynamic:
+		return r.flexibleValue(e, sql)
+	case chtype.Array, chtype.Map, chtype.QBit:
 		return r.list(e, sql)
 	case chtype.Tuple:
 		return r.tuple(e, sql)
@@ -136,20 +142,19 @@ func (r *Reader) list(e *format.Encoder, sql bool) error {
 	if !r.scanner.Take(brackets[0]) {
 		return r.notComposite(e, brackets)
 	}
-	place := r.rows.BeginList()
+	place, start := r.rows.BeginList(), r.scanner.Pos-1
 	for n := 0; ; n++ {
 		more, err := r.nextMember(brackets[1], n == 0)
 		if !more {
-			r.rows.EndList(place, n)
+			if r.rows.EndList(place, n); err == nil && e.Kind == chtype.QBit && n != e.Length {
+				return refuse(r.scanner.In[start:r.scanner.Pos], "%s has %d elements, not %d", e.Name, e.Length, n)
+			}
 			return err
 		}
 		if err = r.value(e.Elems[0], sql); err == nil && e.Kind == chtype.Map {
 			if err = r.colon(); err == nil {
 				err = r.value(e.Elems[1], sql)
 			}
-		}
-		if err == nil {
-			err = r.checkSize(place)
 		}
 		if err != nil {
 			return err
@@ -184,8 +189,7 @@ func (r *Reader) tuple(e *format.Encoder, sql bool) error {
 }
 
 func (r *Reader) namedTuple(e *format.Encoder, sql bool) error {
-	start := len(r.rows.Out)
-	elements := make([][]byte, len(e.Elems))
+	tuple := r.rows.BeginTuple(e)
 	for first := true; ; first = false {
 		if more, err := r.nextMember('}', first); err != nil {
 			return err
@@ -196,33 +200,35 @@ func (r *Reader) namedTuple(e *format.Encoder, sql bool) error {
 		if err == nil {
 			err = r.colon()
 		}
-		switch i := slices.Index(e.Fields, string(key)); {
+		switch i := slices.IndexFunc(e.Fields, func(field string) bool { return field == string(key) }); {
 		case err != nil:
 		case i < 0 && r.options.SkipUnknown:
 			_, _, err = r.token(sql)
 		case i < 0:
 			r.unknown = true
 			err = refuse(key, "unknown field: %s has no such element; leave it out or set skip_unknown=1", e.Name)
-		case elements[i] != nil:
+		case r.rows.HasElement(tuple, i):
 			err = refuse(key, "the object gives the element twice")
 		default:
+			start := len(r.rows.Out)
 			err = r.value(e.Elems[i], sql)
-			elements[i], r.rows.Out = bytes.Clone(r.rows.Out[start:]), r.rows.Out[:start]
+			r.rows.EndElement(tuple, i, start)
 		}
 		if err != nil {
 			return err
 		}
 	}
-	for i, element := range elements {
-		if element == nil && !e.Elems[i].Known() {
-			return r.scalar(e.Elems[i], nil, false)
-		} else if element == nil {
-			r.rows.Out = e.Elems[i].AppendEmpty(r.rows.Out)
+	for i, elem := range e.Elems {
+		if !r.rows.HasElement(tuple, i) && !elem.Known() {
+			return r.scalar(elem, nil, false)
 		}
-		r.rows.Out = append(r.rows.Out, element...)
 	}
+	r.rows.EndTuple(e, tuple)
 	return nil
 }
+
+// longestNumber bounds the text of a number or a time, which is copied while it is read.
+const longestNumber = 4096
 
 // scalar appends the value of a whole text. local says that the text is a field of CSV or TSV, and
 // so may write a number as its country does.
@@ -230,16 +236,21 @@ func (r *Reader) scalar(e *format.Encoder, text []byte, local bool) error {
 	if e.Kind != chtype.String && e.Kind != chtype.FixedString && e.Kind != chtype.Enum {
 		text = bytes.TrimSpace(text)
 	}
+	if e.Width > 0 && e.Kind != chtype.FixedString && e.Kind != chtype.Enum && len(text) > longestNumber {
+		return refuse(text, "too long for a value of type %s", e.Name)
+	}
 	var outcome format.Outcome
 	switch e.Kind {
 	case chtype.Int, chtype.UInt, chtype.Float, chtype.Decimal:
 		return r.number(e, text, local)
 	case chtype.Date, chtype.Date32, chtype.DateTime, chtype.DateTime64:
 		return r.time(e, text)
+	case chtype.Time, chtype.Time64:
+		outcome = r.rows.Put(e, withoutZeroFraction(text))
 	case chtype.JSON:
-		outcome = r.rows.AppendObject(e, text, r.options.Limits)
+		outcome = r.rows.AppendObject(e, text)
 	default:
-		r.rows.Out, outcome = e.Append(r.rows.Out, text)
+		outcome = r.rows.Put(e, text)
 	}
 	switch {
 	case outcome == format.Exact:
@@ -250,9 +261,13 @@ func (r *Reader) scalar(e *format.Encoder, text []byte, local bool) error {
 		return refuse(text, "not a member of %s", shorten([]byte(e.Name)))
 	case e.Kind == chtype.Bool:
 		return refuse(text, "not true or false")
-	case e.Kind == chtype.JSON && !strings.Contains(e.Name, "("):
+	case e.Kind == chtype.Time || e.Kind == chtype.Time64:
+		return refuse(text, "not hours:minutes:seconds, with a fraction that %s can keep", e.Name)
+	case e.Kind == chtype.JSON && e.Paths != nil:
+		return refuse(text, "not a valid JSON object with distinct paths whose values fit %s unchanged", shorten([]byte(e.Name)))
+	case e.Kind == chtype.JSON:
 		return refuse(text, "not a valid JSON object with distinct paths and numbers of up to 64 bits")
-	case e.Kind == chtype.JSON || !e.Known():
+	case !e.Known():
 		return refuse(text, "a value of type %s cannot be checked here; send it to the ClickHouse-compatible route", e.Name)
 	}
 	return refuse(text, "not a valid %s", e.Name)

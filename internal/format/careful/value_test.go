@@ -92,3 +92,24 @@ func TestNumbersInAFileAreReadOnlyOneWay(t *testing.T) {
 	checkValues(t, careful.Options{Format: "csv", DecimalMark: "comma"}, "id;v\n1;@", map[string][]string{
 		"Float64": {`1.234 → 1234`, `1,234 → 1.234`, `1.5 → !decimal comma`}})
 }
+
+func TestValuesOfTheNewerTypesAreStoredUnchangedOrRefused(t *testing.T) {
+	const variant = "Variant(Array(UInt8), Bool, Date, String, UInt8)"
+	checkValues(t, careful.Options{Format: "json"}, `{"id":1,"v":@}`, map[string][]string{
+		variant: {`1 → 1`, `"1" → "1"`, `true → true`, `"true" → "true"`, `300 → "300"`, `[1,"2"] → [1,2]`, `[300] → "[300]"`, `null → null`,
+			`"20240517" → "20240517"`, `"2024-05-17" → "2024-05-17"`, `"" → ""`},
+		"Variant(Int8, IPv4)": {`"7" → 7`, `300 → !none of the types`, `1.5 → !none of the types`},
+		"Array(Dynamic)": {`[1,"1",null,2.5,true] → [1,"1",null,2.5,true]`, `[{"b":[1,"x",[]],"a":{}}] → [{"a":"{}","b":[1,"x",[]]}]`,
+			`["17 May 2024","2024-05-17T12:20:30+02:00"] → ["17 May 2024","2024-05-17T10:20:30Z"]`, `[18446744073709551616] → !past 64 bits`},
+		"JSON(a.b UInt8, t DateTime)": {`{"a":{"b":1},"c":"x"} → {"a":{"b":1},"c":"x"}`, `{"a":{"b":300}} → !fit`, `{"a.b":1.5} → !fit`,
+			`{"t":"2024-05-17 10:20:30.5"} → !fit`},
+		"Time":             {`"-1:02:03.00" → "-01:02:03"`, `"12:30" → !hours:minutes`, `"12:60:00" → !hours:minutes`, `45 → !hours:minutes`},
+		"Time64(2)":        {`"12:30:45.500" → "12:30:45.50"`, `"12:30:45.123" → !fraction`},
+		"BFloat16":         {`0.5 → 0.5`, `256 → 256`, `257 → !lose digits`, `1e39 → !out of range`},
+		"QBit(Float32, 2)": {`[1,"2.5"] → [1,2.5]`, `[1] → !2 elements`},
+	})
+	checkValues(t, careful.Options{Format: "csv"}, "id,v\n1,@", map[string][]string{
+		variant:   {`1 → 1`, `007 → "007"`, `"[1,2]" → [1,2]`, `a b → "a b"`, `\N → null`, ` →`},
+		"Dynamic": {`1 → 1`, `007 → "007"`, `1.5 → 1.5`, `"[1,2]" → [1,2]`, `[a → "[a"`, `null → "null"`, `2024-05-17 → "2024-05-17"`},
+	})
+}

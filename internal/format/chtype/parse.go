@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -26,6 +27,7 @@ var plain = map[string]Type{
 	"Int128": {Kind: Int, Width: 16}, "UInt128": {Kind: UInt, Width: 16},
 	"Int256": {Kind: Int, Width: 32}, "UInt256": {Kind: UInt, Width: 32},
 	"Float32": {Kind: Float, Width: 4}, "Float64": {Kind: Float, Width: 8},
+	"BFloat16": {Kind: Float, Width: 2}, "Time": {Kind: Time, Width: 4},
 	"Bool": {Kind: Bool, Width: 1}, "String": {Kind: String}, "UUID": {Kind: UUID, Width: 16},
 	"IPv4": {Kind: IPv4, Width: 4}, "IPv6": {Kind: IPv6, Width: 16},
 	"Date": {Kind: Date, Width: 2}, "Date32": {Kind: Date32, Width: 4},
@@ -52,6 +54,33 @@ func Parse(name string) (*Type, error) {
 		return nil, fmt.Errorf("type %.200q: %w", name, err)
 	}
 	return t, nil
+}
+
+// MustParse is Parse for a name that is written in the program.
+func MustParse(name string) *Type {
+	t, err := Parse(name)
+	if err != nil {
+		panic(err)
+	}
+	return t
+}
+
+// Aggregate returns the function, without its parameters, and the argument types of an
+// AggregateFunction. For any other type, or one that it cannot read, the function is "".
+func (t *Type) Aggregate() (function string, args []*Type) {
+	family, parts, err := split(t.Name)
+	if err != nil || family != "AggregateFunction" || len(parts) == 0 {
+		return "", nil
+	}
+	for _, part := range parts[1:] {
+		arg, err := Parse(part)
+		if err != nil {
+			return "", nil
+		}
+		args = append(args, arg)
+	}
+	function, _, _ = strings.Cut(parts[0], "(")
+	return function, args
 }
 
 func parse(name string, depth int) (*Type, error) {
@@ -132,8 +161,21 @@ func (t *Type) build(family string, args []string, depth int) error {
 		return t.zone(args)
 	case "DateTime64":
 		return t.dateTime64(args)
+	case "Time64":
+		if err := t.dateTime64(args); err != nil || t.Zone != "" {
+			return errArguments
+		}
+		t.Kind = Time64
 	case "JSON":
-		t.Kind = JSON
+		return t.json(args, depth)
+	case "Variant":
+		return t.variant(args, depth)
+	case "Geometry":
+		return t.variant(slices.Collect(maps.Keys(geo)), depth)
+	case "Dynamic":
+		return t.dynamic(args)
+	case "QBit":
+		return t.qbit(args, depth)
 	case "Nullable":
 		return t.wrap(Nullable, 1, args, depth)
 	case "LowCardinality":
@@ -233,18 +275,21 @@ func (t *Type) decimal(args []string) (err error) {
 	if t.Precision, err = number(args[0], 1, 76); err != nil {
 		return err
 	}
-	switch t.Kind = Decimal; {
-	case t.Precision <= 9:
-		t.Width = 4
-	case t.Precision <= 18:
-		t.Width = 8
-	case t.Precision <= 38:
-		t.Width = 16
-	default:
-		t.Width = 32
-	}
+	t.Kind, t.Width = Decimal, decimalWidth(t.Precision)
 	t.Scale, err = number(args[1], 0, t.Precision)
 	return err
+}
+
+func decimalWidth(precision int) int {
+	switch {
+	case precision <= 9:
+		return 4
+	case precision <= 18:
+		return 8
+	case precision <= 38:
+		return 16
+	}
+	return 32
 }
 
 func (t *Type) dateTime64(args []string) (err error) {

@@ -1,7 +1,9 @@
 package chtype
 
 import (
+	"errors"
 	"fmt"
+	"io"
 	"strings"
 	"testing"
 )
@@ -9,7 +11,7 @@ import (
 // sketch spells out everything Parse found but the names.
 func sketch(t *Type) string {
 	kinds := strings.Fields("other int uint float bool decimal string fixed uuid ipv4 ipv6 enum date date32 " +
-		"datetime datetime64 json nullable lc array map tuple")
+		"datetime datetime64 json nullable lc array map tuple time time64 qbit variant dynamic")
 	s := kinds[t.Kind]
 	if t.Width > 0 {
 		s += fmt.Sprint(":", t.Width)
@@ -25,6 +27,9 @@ func sketch(t *Type) string {
 	}
 	if t.Fields != nil {
 		s += fmt.Sprintf("%q", t.Fields)
+	}
+	for _, path := range t.Paths {
+		s += " " + path.Name + "<" + sketch(path.Type) + ">"
 	}
 	for _, elem := range t.Elems {
 		s += "<" + sketch(elem) + ">"
@@ -45,17 +50,21 @@ var spellings = map[string]string{
 	"DateTime64(9, 'UTC')":                  "datetime64:8 0.9 UTC",
 	`Enum8('a\',)' = 5, '\n''\x41\d' = -3)`: `enum:1 "\n'A\\d"=-3 "a',)"=5`,
 	"Enum16('' = 1000, 'b')":                `enum:2 ""=1000 "b"=1001`,
-	"JSON(a.b UInt8, SKIP REGEXP '\\\\)')":  "json",
+	"JSON(a.b UInt8, SKIP REGEXP '\\\\)')":  "json a.b<uint:1>",
 	"Map(String, Array(IPv6))":              "map<string><array<ipv6:16>>",
 	"Tuple(Date, FixedString (2))":          "tuple<date:2><fixed:2>",
 	"Tuple(\n    Int8 Int8,\n    `a\\`, b` Tuple(\n        c UUID))": "tuple[\"Int8\" \"a`, b\"]<int:1><tuple[\"c\"]<uuid:16>>",
 	"Nested(a Bool, b Date32)":                                       `array<tuple["a" "b"]<bool:1><date32:4>>`,
 	"SimpleAggregateFunction(groupUniqArrayArray(3), Array(IPv4))":   "array<ipv4:4>",
 	"Polygon":                             "array<array<tuple<float:8><float:8>>>",
-	"Array(Variant(String, UInt8))":       "array<other>",
+	"Array(Variant(String, UInt8))":       "array<variant<string><uint:1>>",
 	"AggregateFunction(f([1, 2]), UInt8)": "other",
 	"Tuple()":                             "other",
-	"BFloat16":                            "other",
+	"BFloat16":                            "float:2",
+	"Time64(6)":                           "time64:8 0.6",
+	"QBit(Float32, 16, 8)":                "qbit<float:4>",
+	"Variant(UInt8, Array(Time))":         "variant<array<time:4>><uint:1>",
+	"Dynamic(max_types=3)":                "dynamic",
 }
 
 func TestParseReadsTheServersSpellings(t *testing.T) {
@@ -73,7 +82,7 @@ func TestParseRefusesBrokenTypes(t *testing.T) {
 	for _, name := range []string{
 		"", "Array(", "Array()", "Array(Int8))", "Array(Int8]", "Map(String)", "FixedString(0)", "Decimal(77)",
 		"Decimal(3, 4)", "DateTime64(10)", "DateTime(UTC)", "Enum8()", "Enum8('a' = 128)", "Enum8('a)",
-		`Enum8('\x4' = 1)`, "Tuple(a Int8, Int8)", "Tuple(Int8,)",
+		`Enum8('\x4' = 1)`, "Tuple(a Int8, Int8)", "Tuple(Int8,)", "Variant()", "Dynamic(3)", "QBit(Float32, 9, 4)", "JSON(a)",
 	} {
 		if got, err := Parse(name); err == nil {
 			t.Errorf("%q parsed as %s", name, sketch(got))
@@ -100,6 +109,9 @@ func TestSizeMeasuresWholeValuesAndFailsOnEveryPrefix(t *testing.T) {
 		"Array(UInt16)":                    "\x02aabb",
 		"Map(String, Array(String))":       "\x02\x01k\x00\x00\x01\x01v",
 		"Tuple(Int8, String)":              "a\x01b",
+		"Array(Variant(String, UInt8))":    "\x03\xff\x01a\x00\x01b",
+		"Array(Dynamic)":                   "\x03\x00\x15\x01a\x20\x01\x01p\x1e\x2b\x20\x01\x01x",
+		"QBit(BFloat16, 2)":                "\x02aabb",
 	} {
 		typ, err := Parse(name)
 		if err != nil {
@@ -111,6 +123,23 @@ func TestSizeMeasuresWholeValuesAndFailsOnEveryPrefix(t *testing.T) {
 		for cut := range len(value) {
 			if _, ok := typ.Size([]byte(value[:cut])); ok {
 				t.Errorf("%s: %d of %d bytes passed for a value", name, cut, len(value))
+			}
+		}
+	}
+}
+
+func TestAnEncodedTypeComesBack(t *testing.T) {
+	for _, name := range []string{
+		"Time", "Map(LowCardinality(String), Array(Nullable(Decimal(20, 3))))", "Tuple(`a \\` b` DateTime64(3, 'UTC'), c Enum16('\\'' = -300))",
+		"Tuple(Ring, FixedString(300), DateTime('Asia/Tokyo'), Time64(1), Dynamic(max_types=3))",
+	} {
+		encoded, ok := MustParse(name).Encode(nil)
+		if got, n, err := Decode(append(encoded, "more"...)); !ok || err != nil || n != len(encoded) || sketch(got) != sketch(MustParse(name)) {
+			t.Errorf("%s: %x gives %v, %d, %v", name, encoded, got, n, err)
+		}
+		for cut := range len(encoded) {
+			if _, _, err := Decode(encoded[:cut]); !errors.Is(err, io.ErrUnexpectedEOF) {
+				t.Errorf("%s, cut at %d: %v", name, cut, err)
 			}
 		}
 	}

@@ -63,3 +63,9 @@ func unescape(s string, quote byte) (string, bool) {
 	}
 	return string(out), true
 }
+
+// quote is the reverse of Unquote.
+func quote(text string, mark byte) string {
+	m := string(rune(mark))
+	return m + strings.NewReplacer(`\`, `\\`, m, `\`+m).Replace(text) + m
+}

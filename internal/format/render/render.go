@@ -5,6 +5,7 @@
 // stand for two instants. Like ClickHouse's own output, a line is not strict JSON where a string
 // is not UTF-8 or a Map's key is a Bool or a composite. Values that only binary formats can carry
 // (a NaN's payload, a number that is no member of its Enum, a date out of range) do not come back.
+// The value of a Variant or a Dynamic is written without its type, which is inferred anew.
 //
 // A Renderer is immutable and may be shared between goroutines.
 package render
@@ -47,7 +48,7 @@ func New(columns []chtype.Column) (*Renderer, error) {
 			// Rows hold no value of a type that cannot be parsed, only its marker.
 			typ = &chtype.Type{Name: column.Type}
 		}
-		r.cells = append(r.cells, cell{append(appendString(nil, []byte(column.Name)), ':'), typ})
+		r.cells = append(r.cells, cell{append(AppendString(nil, []byte(column.Name)), ':'), typ})
 	}
 	if len(r.cells) == 0 {
 		return nil, errors.New("no column to render")

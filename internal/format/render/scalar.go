@@ -46,8 +46,10 @@ func appendScalar(dst []byte, t *chtype.Type, b []byte) []byte {
 		return appendTime(dst, int64(unsigned(b)), 0)
 	case chtype.DateTime64:
 		return appendTime(dst, signed(b), t.Scale)
+	case chtype.Time, chtype.Time64:
+		return appendSpan(dst, signed(b), t.Scale)
 	default: // FixedString, which the server pads again
-		return appendString(dst, bytes.TrimRight(b, "\x00"))
+		return AppendString(dst, bytes.TrimRight(b, "\x00"))
 	}
 }
 
@@ -95,20 +97,21 @@ func appendDecimal(dst, b []byte, scale int) []byte {
 
 func appendFloat(dst, b []byte) []byte {
 	f := math.Float64frombits(unsigned(b))
-	if len(b) == 4 {
-		f = float64(math.Float32frombits(uint32(unsigned(b))))
+	size := max(8*len(b), 32)
+	if len(b) <= 4 { // a BFloat16 is the high half of a Float32
+		f = float64(math.Float32frombits(uint32(unsigned(b)) << (32 - 8*len(b))))
 	}
-	switch size := math.Abs(f); {
+	switch magnitude := math.Abs(f); {
 	case math.IsNaN(f):
 		return append(dst, `"nan"`...)
 	case math.IsInf(f, 1):
 		return append(dst, `"inf"`...)
 	case math.IsInf(f, -1):
 		return append(dst, `"-inf"`...)
-	case size == 0 || 1e-6 <= size && size < 1e15:
-		return strconv.AppendFloat(dst, f, 'f', -1, 8*len(b))
+	case magnitude == 0 || 1e-6 <= magnitude && magnitude < 1e15:
+		return strconv.AppendFloat(dst, f, 'f', -1, size)
 	default:
-		return strconv.AppendFloat(dst, f, 'e', -1, 8*len(b))
+		return strconv.AppendFloat(dst, f, 'e', -1, size)
 	}
 }
 
@@ -117,7 +120,7 @@ func appendMember(dst []byte, members []chtype.Member, value int16) []byte {
 	if !found {
 		return strconv.AppendInt(dst, int64(value), 10)
 	}
-	return appendString(dst, []byte(members[i].Name))
+	return AppendString(dst, []byte(members[i].Name))
 }
 
 func appendDate(dst []byte, days int64) []byte {
@@ -135,4 +138,20 @@ var timeLayouts = func() (layouts [10]string) {
 func appendTime(dst []byte, ticks int64, scale int) []byte {
 	perSecond := int64(math.Pow10(scale))
 	return time.Unix(ticks/perSecond, ticks%perSecond*(1e9/perSecond)).UTC().AppendFormat(dst, timeLayouts[scale])
+}
+
+// appendSpan writes a Time or a Time64. One past 999 hours has no text, and is written as its ticks.
+func appendSpan(dst []byte, ticks int64, scale int) []byte {
+	perSecond, sign := int64(math.Pow10(scale)), ""
+	if seconds := ticks / perSecond; seconds <= -1000*3600 || seconds >= 1000*3600 {
+		return strconv.AppendInt(dst, ticks, 10)
+	}
+	if ticks < 0 {
+		ticks, sign = -ticks, "-"
+	}
+	seconds := ticks / perSecond
+	if dst = fmt.Appendf(dst, `"%s%02d:%02d:%02d`, sign, seconds/3600, seconds/60%60, seconds%60); scale > 0 {
+		dst = fmt.Appendf(dst, ".%0*d", scale, ticks%perSecond)
+	}
+	return append(dst, '"')
 }

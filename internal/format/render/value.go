@@ -9,6 +9,12 @@ import (
 	"github.com/chproxy-wal/chproxy-wal/internal/format/chtype"
 )
 
+// AppendValue appends one whole RowBinary value as JSON.
+func AppendValue(dst []byte, t *chtype.Type, value []byte) []byte {
+	dst, _ = appendValue(dst, t, value)
+	return dst
+}
+
 // appendValue renders the value that opens b, which must be whole, and returns what follows it.
 func appendValue(dst []byte, t *chtype.Type, b []byte) (out, rest []byte) {
 	switch t.Kind {
@@ -25,8 +31,19 @@ func appendValue(dst []byte, t *chtype.Type, b []byte) (out, rest []byte) {
 		if t.Kind == chtype.JSON {
 			return appendObject(dst, text), rest
 		}
-		return appendString(dst, text), rest
-	case chtype.Array, chtype.Map:
+		return AppendString(dst, text), rest
+	case chtype.Variant:
+		if b[0] == chtype.NullVariant {
+			return append(dst, "null"...), b[1:]
+		}
+		return appendValue(dst, t.Elems[b[0]], b[1:])
+	case chtype.Dynamic:
+		held, n, err := chtype.Decode(b)
+		if err != nil { // of a whole value, only NULL has no type
+			return append(dst, "null"...), b[1:]
+		}
+		return appendValue(dst, held, b[n:])
+	case chtype.Array, chtype.Map, chtype.QBit:
 		return appendList(dst, t, b)
 	case chtype.Tuple:
 		return appendTuple(dst, t, b)
@@ -76,7 +93,7 @@ func appendTuple(dst []byte, t *chtype.Type, b []byte) (out, rest []byte) {
 			dst = append(dst, ',')
 		}
 		if t.Fields != nil {
-			dst = append(appendString(dst, []byte(t.Fields[i])), ':')
+			dst = append(AppendString(dst, []byte(t.Fields[i])), ':')
 		}
 		dst, b = appendValue(dst, elem, b)
 	}
@@ -87,13 +104,13 @@ func appendTuple(dst []byte, t *chtype.Type, b []byte) (out, rest []byte) {
 func appendObject(dst, text []byte) []byte {
 	buffer := bytes.NewBuffer(dst)
 	if json.Compact(buffer, text) != nil {
-		return appendString(dst, text)
+		return AppendString(dst, text)
 	}
 	return buffer.Bytes()
 }
 
-// appendString keeps bytes that are not UTF-8, which encoding/json would replace.
-func appendString(dst, text []byte) []byte {
+// AppendString appends a JSON string. It keeps bytes that are not UTF-8, which encoding/json would replace.
+func AppendString(dst, text []byte) []byte {
 	const digits = "0123456789abcdef"
 	dst = append(dst, '"')
 	for _, c := range text {

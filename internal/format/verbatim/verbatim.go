@@ -10,6 +10,7 @@ import (
 	"io"
 	"maps"
 	"reflect"
+	"strings"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/format"
 	"github.com/chproxy-wal/chproxy-wal/internal/format/careful"
@@ -56,6 +57,7 @@ func (t *Transcoder) Transcode(dst io.Writer, batch segment.Meta, data io.Reader
 	if s.Careful {
 		return t.transcodeCarefully(dst, batch, data)
 	}
+	s, params := withoutParameters(s)
 	if !reflect.DeepEqual(s, t.statement) {
 		for name := range s.Settings {
 			if !format.IsParseSetting(name) {
@@ -66,10 +68,27 @@ func (t *Transcoder) Transcode(dst io.Writer, batch segment.Meta, data io.Reader
 		if err != nil {
 			return 0, err
 		}
+		if plan.DeliverySettings(true) != nil { // its rows would share an INSERT that lacks them
+			return 0, format.ErrUnsure
+		}
 		t.statement, t.plan = s, plan
 	}
-	result, err := t.plan.Transcode(dst, data, batch.Accepted)
+	result, err := t.plan.Transcode(dst, data, format.Request{Time: batch.Accepted, Params: params})
 	return result.Rows, err
+}
+
+// withoutParameters takes the parameters of Values out of the settings, among which they are stored.
+func withoutParameters(s *segment.Statement) (_ *segment.Statement, params map[string]string) {
+	rest := *s
+	rest.Settings, params = map[string]string{}, map[string]string{}
+	for name, value := range s.Settings {
+		if parameter, ok := strings.CutPrefix(name, "param_"); ok {
+			params[parameter] = value
+		} else {
+			rest.Settings[name] = value
+		}
+	}
+	return &rest, params
 }
 
 // transcodeCarefully reads rows that the careful route set aside. One bad row fails the batch.
