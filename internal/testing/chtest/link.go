@@ -15,6 +15,8 @@ import (
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/klauspost/compress/zstd"
 )
 
 // Seen is a request that reached a Link whole.
@@ -23,8 +25,10 @@ type Seen struct {
 	Path   string
 	Params url.Values
 	Header http.Header
-	// Query is the query parameter, or else the start of the body.
+	// Query is the query parameter, or the first line of a zstd body, or else the start of the body.
 	Query string
+	// Data is what follows that line, decompressed.
+	Data []byte
 	// Body is as it was sent, compressed or not.
 	Body []byte
 }
@@ -34,8 +38,26 @@ func (s Seen) IsInsert() bool {
 	return strings.HasPrefix(strings.ToUpper(strings.TrimSpace(s.Query)), "INSERT")
 }
 
-// Token returns the request's insert_deduplication_token parameter.
-func (s Seen) Token() string { return s.Params.Get("insert_deduplication_token") }
+// Setting returns a setting's value in a statement of the proxy's own, or "".
+func (s Seen) Setting(name string) string {
+	_, rest, _ := strings.Cut(s.Query, "`"+name+"` = '")
+	value, _, _ := strings.Cut(rest, "'")
+	return value
+}
+
+// Token returns the deduplication token of one of the proxy's INSERTs.
+func (s Seen) Token() string { return s.Setting("insert_deduplication_token") }
+
+func newSeen(r *http.Request, body []byte) Seen {
+	s := Seen{Time: time.Now(), Path: r.URL.Path, Params: r.URL.Query(), Header: r.Header.Clone(), Body: body}
+	s.Query = cmp.Or(s.Params.Get("query"), string(body[:min(len(body), 4096)]))
+	if r.Header.Get("Content-Encoding") == "zstd" && !s.Params.Has("query") {
+		text, _ := zstd.DecodeTo(nil, body) // a body that a test has spoilt shows as far as it decodes
+		statement, data, _ := bytes.Cut(text, []byte("\n"))
+		s.Query, s.Data = string(statement), data
+	}
+	return s
+}
 
 // Fate is what a Link does with a request, in the order of the fields. The zero Fate relays it.
 type Fate struct {
@@ -47,6 +69,8 @@ type Fate struct {
 	HangUp bool
 	// Reply answers in ClickHouse's place.
 	Reply *Reply
+	// StripURL relays the request without its URL's parameters.
+	StripURL bool
 	// CutAt, if positive, sends ClickHouse only that many bytes of the body, then hangs up on both.
 	CutAt int
 	// HangAfter relays, then holds the reply until Release.
@@ -62,10 +86,11 @@ type Fate struct {
 type Link struct {
 	URL string
 
-	t                 testing.TB
-	address, upstream string
+	t       testing.TB
+	address string
 
 	mu        sync.Mutex
+	upstream  string
 	server    *http.Server // nil while down
 	idle      map[net.Conn]*time.Timer
 	idleLimit time.Duration
@@ -115,6 +140,19 @@ func (l *Link) Up() {
 	server := &http.Server{Handler: http.HandlerFunc(l.relay), ConnState: l.track}
 	l.server = server
 	go func() { _ = server.Serve(listener) }() // ends with Down
+}
+
+// Redirect leads the link to another server from now on, as a balancer would.
+func (l *Link) Redirect(upstream string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.upstream = upstream
+}
+
+func (l *Link) target() string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.upstream
 }
 
 // Next queues fates for the coming inserts, one each. They go before any hook.
@@ -213,9 +251,7 @@ func (l *Link) answer(r *http.Request) Reply {
 	if err != nil {
 		return Reply{}
 	}
-	params := r.URL.Query()
-	fate, release := l.decide(Seen{Time: time.Now(), Path: r.URL.Path, Params: params, Header: r.Header.Clone(),
-		Query: cmp.Or(params.Get("query"), string(body[:min(len(body), 4096)])), Body: body})
+	fate, release := l.decide(newSeen(r, body))
 	released := func() bool {
 		select {
 		case <-release:
@@ -235,7 +271,10 @@ func (l *Link) answer(r *http.Request) Reply {
 		l.cut(r, body, fate.CutAt)
 		return Reply{}
 	}
-	reply := Do(l.upstream, Request{Method: r.Method, Path: r.URL.RequestURI(), Header: endToEnd(r.Header), Body: string(body)})
+	if fate.StripURL {
+		r.URL.RawQuery = ""
+	}
+	reply := Do(l.target(), Request{Method: r.Method, Path: r.URL.RequestURI(), Header: endToEnd(r.Header), Body: string(body)})
 	if fate.HangAfter && !released() || fate.LoseReply {
 		return Reply{}
 	}
@@ -247,7 +286,7 @@ func (l *Link) answer(r *http.Request) Reply {
 
 // cut promises ClickHouse the whole body and sends a part. It returns when the server is done with it.
 func (l *Link) cut(r *http.Request, body []byte, at int) {
-	host := strings.TrimPrefix(l.upstream, "http://")
+	host := strings.TrimPrefix(l.target(), "http://")
 	conn, err := net.Dial("tcp", host)
 	if err != nil {
 		return

@@ -75,12 +75,13 @@ type Server struct {
 }
 
 type engine struct {
-	dir, zone string
-	port      int
-	run       *process
+	dir   string
+	flags []string
+	port  int
+	run   *process
 }
 
-func newEngine(zone string) (*engine, error) {
+func newEngine(flags ...string) (*engine, error) {
 	w, err := openWorkspace()
 	if err != nil {
 		return nil, err
@@ -89,7 +90,7 @@ func newEngine(zone string) (*engine, error) {
 	if err != nil {
 		return nil, err
 	}
-	e := &engine{dir: filepath.Join(w.dir, "clickhouse-"+strconv.Itoa(port)), zone: zone, port: port}
+	e := &engine{dir: filepath.Join(w.dir, "clickhouse-"+strconv.Itoa(port)), flags: flags, port: port}
 	if err := os.Mkdir(e.dir, 0o700); err != nil {
 		return nil, err
 	}
@@ -104,7 +105,7 @@ func (e *engine) start() error {
 		return err
 	}
 	log := filepath.Join(e.dir, "output.log")
-	e.run, err = spawn(log, os.Environ(), binary, "serve", "--dir", e.dir, "--port", strconv.Itoa(e.port), "--timezone", e.zone)
+	e.run, err = spawn(log, os.Environ(), binary, append([]string{"serve", "--dir", e.dir, "--port", strconv.Itoa(e.port)}, e.flags...)...)
 	if err == nil {
 		err = e.run.await(e.url(), 8*time.Minute) // the first start downloads the engine
 	}
@@ -122,7 +123,7 @@ var sharedURL = sync.OnceValues(func() (string, error) {
 		}
 		return u.Scheme + "://" + u.Host, nil
 	}
-	e, err := newEngine("UTC")
+	e, err := newEngine()
 	if err != nil {
 		return "", err
 	}
@@ -140,7 +141,34 @@ func Shared(t testing.TB) *Server {
 // Private starts a server for this test alone, in the given time zone ("" for UTC).
 func Private(t testing.TB, zone string) *Server {
 	t.Helper()
-	e, err := newEngine(cmp.Or(zone, "UTC"))
+	return private(t, "--timezone", cmp.Or(zone, "UTC"))
+}
+
+// WithProfile starts a server for this test alone. profile is XML with the settings and
+// constraints that all its accounts have.
+func WithProfile(t testing.TB, profile string) *Server {
+	t.Helper()
+	return private(t, "--profile", profile)
+}
+
+// Shards starts one server for each weight, for this test alone. They form the cluster dev.
+func Shards(t testing.TB, profile string, weights ...int) []*Server {
+	t.Helper()
+	var ports, shards []string
+	for _, weight := range weights {
+		_, port, _ := strings.Cut(FreeAddress(t), ":")
+		ports, shards = append(ports, port), append(shards, fmt.Sprintf("%s*%d", port, weight))
+	}
+	var servers []*Server
+	for _, port := range ports {
+		servers = append(servers, private(t, "--profile", profile, "--tcp-port", port, "--shards", strings.Join(shards, ",")))
+	}
+	return servers
+}
+
+func private(t testing.TB, flags ...string) *Server {
+	t.Helper()
+	e, err := newEngine(flags...)
 	must(t, err)
 	t.Cleanup(func() {
 		e.run.kill()
@@ -157,6 +185,16 @@ func (s *Server) Kill() {
 	}
 	s.engine.run.kill()
 }
+
+// For returns the server as a subtest sees it.
+func (s *Server) For(t testing.TB) *Server {
+	own := *s
+	own.t = t
+	return &own
+}
+
+// Dir returns the directory of a private server.
+func (s *Server) Dir() string { return s.engine.dir }
 
 // Restart kills a private server if it runs, and starts it with the same port and tables.
 func (s *Server) Restart() {

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"bytes"
+	"cmp"
 	_ "embed"
 	"errors"
 	"fmt"
@@ -9,6 +11,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"syscall"
 )
 
@@ -17,6 +20,7 @@ var usersXML []byte
 
 const configXML = `<clickhouse>
   <users_config>%[1]s/users.xml</users_config>
+  <display_name>node-%[3]d</display_name>
   <query_log><database>system</database><table>query_log</table></query_log>
   <part_log><database>system</database><table>part_log</table></part_log>%[2]s
 </clickhouse>
@@ -33,9 +37,12 @@ const serverXML = `
   <mlock_executable>false</mlock_executable>`
 
 type serveCommand struct {
-	Dir      string `required:"" type:"path" help:"Data directory; created if missing."`
-	Port     int    `default:"8123" help:"HTTP port on 127.0.0.1."`
-	Timezone string `default:"UTC" help:"The server's time zone."`
+	Dir      string   `required:"" type:"path" help:"Data directory; created if missing."`
+	Port     int      `default:"8123" help:"HTTP port on 127.0.0.1."`
+	Timezone string   `default:"UTC" help:"The server's time zone."`
+	TCPPort  int      `help:"Port of the native protocol, over which shards talk; none by default."`
+	Shards   []string `placeholder:"PORT[*WEIGHT]" help:"The native ports of the cluster dev, one for each shard."`
+	Profile  string   `placeholder:"XML" help:"Settings and constraints of the default profile."`
 }
 
 // Run turns this process into the server, so that a signal to its id reaches the engine.
@@ -63,10 +70,22 @@ func (c *serveCommand) Run() error {
 
 func (c *serveCommand) writeConfig(extra string) (string, error) {
 	file := filepath.Join(c.Dir, "config.xml")
+	if c.TCPPort != 0 {
+		extra += fmt.Sprintf("<tcp_port>%d</tcp_port>", c.TCPPort)
+	}
+	if len(c.Shards) > 0 {
+		extra += "<remote_servers><dev>"
+		for _, shard := range c.Shards {
+			port, weight, _ := strings.Cut(shard, "*")
+			extra += fmt.Sprintf("<shard><weight>%s</weight><replica><host>127.0.0.1</host><port>%s</port></replica></shard>", cmp.Or(weight, "1"), port)
+		}
+		extra += "</dev></remote_servers>"
+	}
+	users := bytes.Replace(usersXML, []byte("<default/>"), []byte("<default>"+c.Profile+"</default>"), 1)
 	return file, errors.Join(
 		os.MkdirAll(c.Dir, 0o755),
-		os.WriteFile(filepath.Join(c.Dir, "users.xml"), usersXML, 0o644),
-		os.WriteFile(file, fmt.Appendf(nil, configXML, html.EscapeString(c.Dir), extra), 0o644),
+		os.WriteFile(filepath.Join(c.Dir, "users.xml"), users, 0o644),
+		os.WriteFile(file, fmt.Appendf(nil, configXML, html.EscapeString(c.Dir), extra, c.Port), 0o644),
 	)
 }
 
@@ -97,9 +116,14 @@ func (c *serveCommand) runLibrary(library string) error {
 	if err := os.RemoveAll(filepath.Join(c.Dir, "db/data/system")); err != nil {
 		return err
 	}
+	queries := listenForever
+	if c.TCPPort != 0 {
+		// HTTP comes last, so that an answer to /ping means that both ports are open.
+		queries = "SYSTEM START LISTEN TCP; " + queries
+	}
 	return callEngine(library, []string{
 		"clickhouse", "--path=" + c.Dir + "/db", "--config-file=" + file,
 		"--logger.log=" + c.Dir + "/server.log", "--log-level=error", "--logger.console=0",
-		"--listen_host=127.0.0.1", "--http_port=" + strconv.Itoa(c.Port), "--query=" + listenForever,
+		"--listen_host=127.0.0.1", "--http_port=" + strconv.Itoa(c.Port), "--query=" + queries,
 	})
 }
