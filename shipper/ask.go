@@ -2,6 +2,7 @@ package shipper
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -16,25 +17,42 @@ import (
 // maxFailedQuestions keeps a server that will not show its records from holding a queue for ever.
 const maxFailedQuestions = 5
 
-// send sends the piece, under the token of the INSERT in doubt if there is one.
 func (a *attempt) send(ctx context.Context) error {
-	d, next := a.delivery, repeated
-	flight := a.head.Progress().Flight
-	if flight == nil {
-		next = sent
-		flight = &wal.Flight{To: a.request.Piece.To, Endpoint: a.endpoint.ID(), Digest: a.request.Digest, Window: windowOf(a.table), Since: time.Now()}
+	flight := wal.Flight{To: a.request.Piece.To, Endpoint: a.endpoint.ID(), Digest: a.request.Digest, Since: time.Now(), Node: a.site.node}
+	if a.request.Deduplicated && a.site.tables != "" && a.worker.sharesTokens(a.endpoint, a.site) {
+		flight.Tables, flight.Window = a.site.tables, localWindow
+		if a.site.portable {
+			flight.Window = sharedWindow
+		}
 	}
-	if err := a.head.MarkSending(*flight); err != nil {
+	return a.sendAs(ctx, flight, sent)
+}
+
+// repeat keeps the digest of the first attempt even where an ALTER has made us add flags to the
+// rows. Other bytes would get another token, but here that would double them, and the rows are the same.
+func (a *attempt) repeat(ctx context.Context) error {
+	flight := *a.head.Progress().Flight
+	if flight.Node != a.site.node {
+		// No one node's records tell all from now on.
+		flight.Node = ""
+	}
+	return a.sendAs(ctx, flight, repeated)
+}
+
+func (a *attempt) sendAs(ctx context.Context, flight wal.Flight, next stage) error {
+	w, d := a.worker, a.delivery
+	if err := a.head.MarkSending(flight); err != nil {
 		return fmt.Errorf("recording a send on disk: %w", err)
 	}
-	d.stage, d.quietSince, d.failedQuestions = next, time.Time{}, 0
+	d.stage, d.shardDone, d.quietSince, d.failedQuestions = next, false, time.Time{}, 0
 	d.attempts++
 
-	ctx, cancel := context.WithTimeout(ctx, a.worker.config.Shipping.Timeout.Std())
+	ctx, cancel := context.WithTimeout(ctx, w.config.Shipping.Timeout.Std())
 	defer cancel()
 	start, send := time.Now(), a.inLogs()
-	a.evidence = evidence{reply: a.insert(ctx, a.request.Insert(flight.Digest, send.QueryID, send.LogComment(next == repeated)))}
-	a.took = time.Since(start)
+	a.evidence, a.err = evidence{}, nil
+	a.evidence.reply = a.insert(ctx, a.request.Insert(flight.Digest, send.QueryID, send.LogComment(next == repeated)))
+	a.took, w.hung = time.Since(start), errors.Is(ctx.Err(), context.DeadlineExceeded)
 	if a.err != nil {
 		// Whatever went wrong, the table may have changed meanwhile.
 		d.schemaSince = time.Now()
@@ -49,9 +67,10 @@ func (a *attempt) sendProbe(ctx context.Context) {
 }
 
 func (a *attempt) insert(ctx context.Context, statement clickhouse.Insert) reply {
-	written, err := a.endpoint.Server().Insert(ctx, statement)
+	confirmation, err := a.endpoint.Server().Insert(ctx, statement)
 	if err == nil {
-		return reply{written: written}
+		a.worker.nodes.note(a.endpoint, "", confirmation.DisplayName)
+		return reply{written: confirmation.Written}
 	}
 	a.err = err
 	s := a.state()
@@ -61,9 +80,12 @@ func (a *attempt) insert(ctx context.Context, statement clickhouse.Insert) reply
 // queryID is the same for every attempt at a piece: the server then refuses to run two at once,
 // and its records can be found after a crash.
 func (a *attempt) queryID() string {
-	id := "chproxy-wal-" + a.piece().Name()
-	if round := a.head.Progress().Round; round > 0 {
-		return fmt.Sprintf("%s-r%d", id, round)
+	id, progress := "chproxy-wal-"+a.piece().Name(), a.head.Progress()
+	if progress.Round > 0 {
+		id += fmt.Sprintf("-r%d", progress.Round)
+	}
+	if progress.Flight != nil && insert.ShardOf(progress.Flight.Digest) > 0 {
+		id += fmt.Sprintf("-s%d", insert.ShardOf(progress.Flight.Digest))
 	}
 	return id
 }
@@ -73,44 +95,58 @@ func (a *attempt) inLogs() clickhouse.Send {
 	return clickhouse.Send{Table: a.table.Name, QueryID: a.queryID(), Since: a.head.Progress().Flight.Since}
 }
 
-func (a *attempt) askRecords(ctx context.Context) error {
+func (a *attempt) askRecords(ctx context.Context) {
 	asking, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
-	d := a.delivery
+	d, e, flight := a.delivery, &a.evidence, a.head.Progress().Flight
 	records, err := a.endpoint.Server().Records(asking, a.inLogs())
-	if records.Running || d.quietSince.IsZero() {
-		d.quietSince = time.Now()
+	if err = a.unanswered(ctx, err); err != nil && a.err == nil {
+		a.err = err
 	}
-	a.evidence.records, a.evidence.quiet = &records, time.Since(d.quietSince)
+	a.worker.nodes.note(a.endpoint, records.Node, "")
+	e.records, e.recordsFailed = &records, err != nil
+	e.fromTaker = flight.Node != "" && records.Node == flight.Node && !a.worker.nodes.isBalanced(a.endpoint) &&
+		// The uptime is rounded down, and the logs of a node that has restarted lack what it had not flushed.
+		time.Duration(records.Uptime)*time.Second > time.Since(flight.Since)
+
 	if records.Running {
 		d.quietSince = time.Time{}
+		return
+	} else if d.quietSince.IsZero() {
+		d.quietSince = time.Now()
 	}
-	if d.stage == sent {
-		// The server has given its error already. The records could only make it less costly.
-		return nil
-	}
-	return a.unanswered(ctx, err)
+	e.quiet = time.Since(d.quietSince)
 }
 
 // askToken finds out whether sending the request again is harmless, whether or not it has landed.
 func (a *attempt) askToken(ctx context.Context) error {
-	a.evidence.token = no
-	flight := a.head.Progress().Flight
-	sameRows := a.request.Piece.To == flight.To && insert.SameRows(a.request.Digest, flight.Digest)
-	sameWindow := flight.Window != "" && flight.Window == windowOf(a.table) && (flight.Window != localWindow || flight.Endpoint == a.endpoint.ID())
-	if !sameRows || !sameWindow {
-		return nil
+	holds, err := a.tokenHolds(ctx, a.head.Progress().Flight)
+	if a.evidence.token = no; holds {
+		a.evidence.token = yes
+	}
+	return a.unanswered(ctx, err)
+}
+
+func (a *attempt) tokenHolds(ctx context.Context, flight *wal.Flight) (bool, error) {
+	r := a.request
+	if flight.Tables == "" || !r.Deduplicated || r.Piece.To != flight.To || !insert.SameRows(r.Digest, flight.Digest) {
+		return false, nil
 	}
 	for _, sink := range a.table.Sinks {
 		if !sink.MergeTree() {
 			continue
 		}
 		if remembers, err := a.remembers(ctx, sink, flight.Since); !remembers {
-			return a.unanswered(ctx, err)
+			return false, err
 		}
 	}
-	a.evidence.token = yes
-	return nil
+	for range balancerSamples {
+		site, err := a.worker.locate(ctx, a.endpoint, a.table)
+		if err != nil || site.tables != flight.Tables || site.uptime <= time.Since(flight.Since) {
+			return false, err
+		}
+	}
+	return a.worker.sharesTokens(a.endpoint, a.site), nil
 }
 
 // remembers reports whether a table would surely still know a token that it got at the given time.
@@ -122,7 +158,7 @@ func (a *attempt) remembers(ctx context.Context, sink catalog.Sink, since time.T
 	}
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
-	blocks, err := a.endpoint.Server().BlocksSince(ctx, sink.Name, sink.Replicated(), since)
+	blocks, err := a.endpoint.Server().BlocksSince(ctx, sink.Cluster, sink.Name, sink.Replicated(), since)
 	if clickhouse.ClosedToUs(err) {
 		return false, nil
 	}
@@ -130,12 +166,12 @@ func (a *attempt) remembers(ctx context.Context, sink catalog.Sink, since time.T
 }
 
 // unanswered returns the error of a question, so that it is asked again later. After five failed
-// questions to a server that is up, it returns nil, and we go on without an answer.
+// questions to a server that is up and not overloaded, it returns nil, and we go on without an answer.
 func (a *attempt) unanswered(ctx context.Context, err error) error {
 	if err == nil {
 		return nil
 	}
-	if ctx.Err() == nil && a.endpoint.Ping(ctx) == nil {
+	if ctx.Err() == nil && !clickhouse.Has(clickhouse.Code(err), clickhouse.Overload) && a.endpoint.Ping(ctx) == nil {
 		if a.delivery.failedQuestions++; a.delivery.failedQuestions >= maxFailedQuestions {
 			return nil
 		}

@@ -11,7 +11,6 @@ import (
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse/catalog"
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse/insert"
-	"github.com/chproxy-wal/chproxy-wal/internal/ops/report"
 	"github.com/chproxy-wal/chproxy-wal/wal"
 )
 
@@ -37,16 +36,25 @@ type delivery struct {
 	// refusing is the endpoint that last answered with an error to wait out. The next one is tried first.
 	refusing *clickhouse.Endpoint
 
-	// The rest is about the segment's first piece.
+	front
+}
+
+// front is what a worker remembers about the segment's first piece.
+type front struct {
 	stage    stage
 	attempts int
+	// gradual is insert.Options.Gradual, and shardDone is its EarlierDone.
+	gradual, shardDone bool
 	// quietSince is when we first saw that the server is not running the INSERT in doubt.
 	quietSince      time.Time
 	failedQuestions int
+	// failures are those in a row that the piece may have caused, the first at failingSince.
+	failures     int
+	failingSince time.Time
 }
 
 func newDelivery(head *wal.Head) delivery {
-	return delivery{sequence: head.Sequence, maxBatches: math.MaxInt32}
+	return delivery{sequence: head.Sequence, maxBatches: math.MaxInt32, front: front{stage: inDoubt}}
 }
 
 // attempt is a piece that has been made ready for one endpoint, and what that has said about it.
@@ -54,9 +62,8 @@ type attempt struct {
 	worker   *worker
 	delivery *delivery
 	head     *wal.Head
-	endpoint *clickhouse.Endpoint
-	table    *catalog.Table
-	request  *insert.Request
+	destination
+	request *insert.Request
 
 	evidence evidence
 	// err is the error of the latest INSERT or probe, and took the time of the INSERT.
@@ -68,35 +75,40 @@ type attempt struct {
 func (w *worker) prepare(ctx context.Context, head *wal.Head) (a *attempt, err error) {
 	d, progress := &w.delivery, head.Progress()
 	a = &attempt{worker: w, delivery: d, head: head}
-	if a.endpoint, a.table, err = w.route(ctx, progress.Flight, w.schemaSince(head)); err != nil {
+	if a.destination, err = w.route(ctx, progress.Flight, w.schemaSince(head)); err != nil {
+		d.schemaSince = time.Now()
 		return a, err
 	}
-	to := min(progress.End, progress.From+d.maxBatches)
-	if progress.Flight != nil {
-		to = progress.Flight.To
-	} else if w.enableDeduplication(ctx, a.endpoint, a.table) {
+	if progress.Flight == nil && w.enableDeduplication(ctx, a.endpoint, a.table) {
 		d.schemaSince = time.Now()
 		return w.prepare(ctx, head)
 	}
-	// The disk knows whether there is a doubt; memory only adds of which kind.
-	if progress.Flight == nil {
-		d.stage = unsent
-	} else if d.stage != repeatRefused && d.stage != cutShort {
-		d.stage = inDoubt
-	}
-
-	w.reading <- struct{}{}
-	defer func() { <-w.reading }()
-	a.request, err = insert.Build(head.Piece(progress.From, to), a.table, insert.Options{
+	options := insert.Options{
 		// The operator's settings are read now and not at the ack, so that mending them frees a queue.
 		Settings: w.config.Table(w.queue.Table().String()).Settings,
-		Limits:   w.limits, Avoid: w.avoid, Rename: head.Rename, Round: progress.Round,
+		Limits:   w.limits, Avoid: w.avoid, MaxCost: w.maxCost, Gradual: d.gradual, Rename: head.Rename, Round: progress.Round,
 		JustArrived: head.Awaited(progress.From) && head.Age() < justArrived,
-	})
-	if err == nil && progress.Flight != nil {
-		a.evidence.sameBytes = a.request.Digest == progress.Flight.Digest
 	}
-	return a, err
+	to := min(progress.End, progress.From+d.maxBatches)
+	if progress.Flight != nil {
+		to, options.Earlier, options.EarlierDone = progress.Flight.To, progress.Flight.Digest, d.shardDone
+	}
+	w.reading <- struct{}{}
+	a.request, err = insert.Build(head.Piece(progress.From, to), a.table, options)
+	<-w.reading
+	if err != nil {
+		return a, err
+	}
+
+	// The disk knows whether there is a doubt, and memory only adds of which kind. But between two
+	// shards the flight stays on disk, to say which have their rows.
+	switch betweenShards := (d.stage == unsent || d.stage == refused) && a.request.Shard > 1; {
+	case progress.Flight == nil || betweenShards:
+		d.stage = unsent
+	case d.stage != repeatRefused && d.stage != cutShort:
+		d.stage = inDoubt
+	}
+	return a, nil
 }
 
 // schemaSince asks for a fresh description wherever a stale one could change the rows.
@@ -135,39 +147,46 @@ func (a *attempt) run(ctx context.Context) (result outcome, err error) {
 }
 
 func (a *attempt) state() state {
-	d, r, source, progress := a.delivery, a.request, a.table.Sinks[0], a.head.Progress()
+	w, d, r, source, progress := a.worker, a.delivery, a.request, a.table.Sinks[0], a.head.Progress()
+	anySink := func(is func(catalog.Sink) bool) bool { return slices.ContainsFunc(a.table.Sinks, is) }
 	s := state{
 		stage: d.stage, attempts: d.attempts, rejections: d.rejections, round: progress.Round,
-		logDelay: a.worker.config.Shipping.LogFlushDelay.Std(),
+		failures: d.failures, failingFor: time.Since(d.failingSince), blamed: w.blamed,
+		columnWaitOver: !w.columnMissingSince.IsZero() && time.Since(w.columnMissingSince) >= w.config.Shipping.ColumnWait.Std(),
+		logDelay:       w.config.Shipping.LogFlushDelay.Std(),
 		piece: piece{
-			batches: r.Totals.Batches, rows: r.Rows, verbatim: r.Verbatim, awaited: r.Verbatim && a.head.Awaited(r.Piece.From),
-			altered: r.Altered, unsendable: r.Unsendable != nil, hasSettings: r.HasSettings(), uses: r.Uses &^ a.worker.avoid,
-			replayed: a.head.Replayed, retained: progress.SealedBy == wal.SealedByResend,
+			batches: r.Totals.Batches, rows: r.Rows, verbatim: r.Verbatim, awaited: r.Totals.Batches == 1 && a.head.Awaited(r.Piece.From),
+			altered: r.Altered, obstacle: r.Obstacle, hasSettings: r.HasSettings(), uses: r.Uses &^ w.avoid,
+			replayed: a.head.Replayed, retained: progress.SealedBy == wal.SealedByResend, unaccounted: progress.SealedBy == wal.SealedByLostMarker,
+			atomic: r.Atomic, canBeGradual: r.CanBeGradual, manyShards: r.ManyShards, earlierShards: r.Shard > 1, moreShards: r.MoreShards,
 		},
 		table: table{
-			distributed: source.Engine == "Distributed", replicated: source.Replicated(), partitioned: source.PartitionKey != "",
-			hasViews: len(a.table.Sinks) > 1, hasWindow: source.Window > 0, exactlyOnce: a.table.Guarantee() == report.ExactlyOnce,
-			logsAllParts: !slices.ContainsFunc(a.table.Sinks, func(s catalog.Sink) bool { return !s.MergeTree() && !s.PassesOn() }),
+			replicated: anySink(catalog.Sink.Replicated), partitioned: anySink(func(s catalog.Sink) bool { return s.PartitionKey != "" }),
+			passesOn: len(a.table.Sinks) > 1, hasWindow: source.Window > 0 || source.WindowUnread, exactlyOnce: a.site.tables != "" && r.Deduplicated,
+			logsAllParts: !anySink(func(s catalog.Sink) bool { return s.Sharding != nil || !s.MergeTree() && !s.PassesOn() }),
 		},
 	}
-	if progress.Flight != nil && progress.Flight.To != r.Piece.To {
-		// The request covers only some of the batches in doubt, so its count is not theirs.
-		s.piece.rows = 0
+	if flight := progress.Flight; flight != nil {
+		s.piece.shardsChanged = insert.ShardOf(flight.Digest) > 0 && !insert.SameRows(flight.Digest, r.Digest)
+		if flight.To != r.Piece.To {
+			// The request covers only some of the batches in doubt, so its count is not theirs.
+			s.piece.rows = 0
+		}
 	}
 	return s
 }
 
 func (a *attempt) perform(ctx context.Context, act action) (outcome, error) {
-	w, d := a.worker, a.delivery
 	if act.duplicate != "" {
 		a.countDuplicate(act.duplicate)
 	}
 	if act.warning != "" {
-		w.log.Error().Str("query_id", a.queryID()).Msg(act.warning)
+		a.worker.log.Error().Str("query_id", a.queryID()).Msg(act.warning)
 	}
 	switch act.verb {
 	case askRecords:
-		return unfinished, a.askRecords(ctx)
+		a.askRecords(ctx)
+		return unfinished, nil
 	case askToken:
 		return unfinished, a.askToken(ctx)
 	case askTable:
@@ -175,33 +194,67 @@ func (a *attempt) perform(ctx context.Context, act action) (outcome, error) {
 	case sendProbe:
 		a.sendProbe(ctx)
 		return unfinished, nil
-	case send, repeat:
+	case send:
 		return unfinished, a.send(ctx)
+	case repeat:
+		return unfinished, a.repeat(ctx)
+	case moveOn:
+		if a.delivery.stage = act.next; a.request.Shard > 1 {
+			return unfinished, nil
+		}
+		return unfinished, a.head.MarkUnsent()
 	case confirm:
 		return left, a.confirm()
 	case confirmPart:
 		return left, a.confirmPart()
 	case reject:
 		return left, a.reject(act.reason)
+	}
+	a.delivery.stage = act.next
+	return prepareAnew, a.end(act)
+}
+
+// end notes what the next attempt must do otherwise. It returns the error to wait out, if that should wait.
+func (a *attempt) end(act action) error {
+	w, d := a.worker, a.delivery
+	if act.verb == retrySuspect {
+		if d.failures++; d.failures == 1 {
+			d.failingSince = time.Now()
+		}
+	} else if a.evidence.reply != (reply{}) {
+		d.failures = 0
+	}
+	switch act.verb {
+	case startOver:
+		return nil
+	case avoidFeature:
+		w.avoidFeature(a.evidence.reply.failure.feature, a.err)
+		return nil
+	case nextShard:
+		d.shardDone = true
+		return nil
 	case split:
 		a.countRejection()
 		d.maxBatches = max(1, (a.request.Piece.To-a.request.Piece.From)/2)
-		return prepareAnew, nil
-	}
-
-	d.stage = act.next
-	switch act.verb {
-	case moveOn:
-		return unfinished, a.head.MarkUnsent()
-	case avoidFeature:
-		w.avoidFeature(a.evidence.reply.failure.feature, a.err)
-	case retryLater:
-		return prepareAnew, cmp.Or(a.err, fmt.Errorf("%s confirmed %d rows of %d", a.endpoint, a.evidence.reply.written, a.request.Rows))
+		return nil
+	case goGradual:
+		d.gradual = true
+		return nil
 	case awaitRecords:
 		if a.evidence.records.Running {
-			return prepareAnew, pause{"waiting for an earlier attempt that the server is still running", act.wait}
+			return pause{"waiting for an earlier attempt that the server is still running", act.wait}
 		}
-		return prepareAnew, pause{"waiting for the server's records to show whether an insert landed", act.wait}
+		return pause{"waiting for the server's records to show whether an insert landed", act.wait}
+	case awaitColumn:
+		w.columnMissingSince = cmp.Or(w.columnMissingSince, time.Now())
 	}
-	return prepareAnew, nil
+
+	d.schemaSince = time.Now()
+	switch {
+	case a.err != nil:
+		return a.err
+	case a.request.Reason != nil:
+		return a.request.Reason
+	}
+	return fmt.Errorf("%s confirmed fewer rows than the %d that it was sent", a.endpoint, a.request.Rows)
 }

@@ -6,6 +6,7 @@ import (
 	"github.com/ClickHouse/ch-go/proto"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
+	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse/insert"
 )
 
 const (
@@ -18,6 +19,13 @@ const (
 	// maxRejections bounds the splitting of one segment. Past it, what the server refuses goes to
 	// quarantine unsplit, and a replay goes on from there.
 	maxRejections = 1000
+
+	// An unexplained error is blamed on a piece once it has come so often and for so long, while
+	// INSERTs of no rows passed in between.
+	failuresToBlame = 4
+	timeToBlame     = 10 * time.Second
+	// maxBlamed is how many batches of rows in a row may be blamed so. A table that takes none has a fault of its own.
+	maxBlamed = 3
 )
 
 var (
@@ -34,7 +42,7 @@ func decide(s state, e evidence) action {
 	case sent, repeated:
 		return decideReply(s, e)
 	case refused:
-		return decideRefusal(s, e)
+		return decideRefusal(s, e, unsent)
 	default:
 		return decideDoubt(s, e)
 	}
@@ -44,12 +52,34 @@ func decideUnsent(s state) action {
 	switch p := s.piece; {
 	case p.batches == 0:
 		return action{verb: confirm}
-	case p.unsendable:
-		return action{verb: reject}
-	case p.retained && s.attempts == 0 && (p.altered || !s.table.exactlyOnce):
+	case p.obstacle != insert.NoObstacle:
+		return decideObstacle(s)
+	case s.attempts > 0:
+	case p.unaccounted:
+		return action{verb: send, duplicate: "the record of whether it was delivered is lost"}
+	case p.retained && (p.altered || !s.table.exactlyOnce):
 		return action{verb: send, duplicate: "the table may not know its token"}
 	}
 	return action{verb: send}
+}
+
+// decideObstacle is for a piece that must not be sent. A doubt goes to quarantine with it, and a
+// replay takes that up again.
+func decideObstacle(s state) action {
+	switch s.piece.obstacle {
+	case insert.Blocked:
+		return action{verb: retryLater, next: s.stage}
+	case insert.ColumnMissing:
+		return waitForColumn(s, s.stage)
+	}
+	return action{verb: reject}
+}
+
+func waitForColumn(s state, next stage) action {
+	if s.columnWaitOver {
+		return action{verb: reject}
+	}
+	return action{verb: awaitColumn, next: next}
 }
 
 // decideReply works out from the end of an INSERT what may have landed.
@@ -59,74 +89,131 @@ func decideReply(s state, e evidence) action {
 	case f == nil && e.reply.written < s.piece.rows:
 		return action{verb: retryLater, next: cutShort}
 	case f == nil:
-		return action{verb: confirm}
+		return landed(s, e, s.stage == repeated)
 	case f.storedNothing && s.stage == sent:
 		return action{verb: moveOn, next: refused}
 	case f.storedNothing:
-		return decideRefusal(s, e)
-	case f.cause == serverTrouble:
+		// The repeat stored nothing, but the first attempt still may have.
+		return decideRefusal(s, e, inDoubt)
+	case f.code == 0:
 		return action{verb: retryLater, next: inDoubt}
-	}
-	// A view or a shard has refused the data, perhaps after others took it. Splitting would give
-	// those rows new tokens, so it needs proof that nothing landed.
-	switch {
-	case s.stage == repeated || !s.table.logsAllParts:
-		return action{verb: reject}
-	case e.records == nil:
+	case s.stage == sent && e.records == nil && s.table.logsAllParts:
 		return action{verb: askRecords}
-	case failedWithoutParts(*e.records):
+	case s.stage == sent && e.records != nil && leftNoPart(s, e, f.code):
 		return action{verb: moveOn, next: refused}
 	}
-	return action{verb: reject}
+
+	// A view, a shard or a later block has failed, perhaps after others took their rows. Splitting
+	// would give those rows new tokens, so the piece stays whole.
+	switch f.cause {
+	case badData:
+		return action{verb: reject}
+	case otherColumns:
+		return waitForColumn(s, inDoubt)
+	case tooLarge, unexplained:
+		return decideSuspect(s, e, inDoubt, action{verb: reject})
+	}
+	return action{verb: retryLater, next: inDoubt}
 }
 
-// decideRefusal follows an INSERT that stored nothing. After a repeat, the first may still have landed.
-func decideRefusal(s state, e evidence) action {
-	f, p, unchanged := e.reply.failure, s.piece, unsent
-	if s.stage == repeated {
-		unchanged = inDoubt
+// landed ends an INSERT that the server has stored. If it was repeated, the token must have held
+// until now: the server may have restarted, or been another, between our question and the repeat.
+func landed(s state, e evidence, wasRepeated bool) action {
+	act := action{verb: confirm}
+	if s.piece.moreShards {
+		act = action{verb: nextShard, next: unsent}
 	}
 	switch {
+	case wasRepeated && e.token == notAsked:
+		return action{verb: askToken}
+	case wasRepeated && e.token == no:
+		act.duplicate = "the table may have forgotten its token by the time of the repeat"
+	}
+	return act
+}
+
+// decideRefusal follows an INSERT that stored nothing, and leaves the piece in the stage before.
+func decideRefusal(s state, e evidence, before stage) action {
+	f, p := e.reply.failure, s.piece
+	switch {
 	case f.cause == missingFeature:
-		return action{verb: avoidFeature, next: unchanged}
+		return action{verb: avoidFeature, next: before}
 	case f.cause == serverTrouble:
-		return action{verb: retryLater, next: unchanged}
-	case f.cause == changedColumns && e.tableChanged == notAsked:
+		return action{verb: retryLater, next: before}
+	case f.cause == otherColumns && e.tableChanged == notAsked:
 		return action{verb: askTable}
-	case f.cause == changedColumns && e.tableChanged == yes:
-		return action{verb: startOver, next: unchanged}
-	case s.stage == repeated:
+	case f.cause == otherColumns && e.tableChanged == yes:
+		return action{verb: startOver, next: before}
+	case f.cause == otherColumns:
+		// The node that refused is not the one that described the table.
+		return waitForColumn(s, before)
+	case f.cause == badData && before == inDoubt:
 		return action{verb: startOver, next: repeatRefused}
-	case e.probe == nil && s.rejections == 0 && !p.verbatim && (p.altered || p.hasSettings):
+	case f.cause == badData:
+		return decideBadData(s, e)
+	case before == inDoubt:
+		return decideSuspect(s, e, before, action{verb: startOver, next: repeatRefused})
+	case probePassed(e) && p.batches > 1 && !p.earlierShards:
+		return action{verb: split}
+	case probePassed(e) && p.canBeGradual && f.cause == tooLarge && f.code != 0 && !p.earlierShards:
+		return action{verb: goGradual}
+	}
+	return decideSuspect(s, e, before, action{verb: reject})
+}
+
+// decideBadData narrows a refusal of the data down to the guilty batch.
+func decideBadData(s state, e evidence) action {
+	switch p := s.piece; {
+	case e.probe == nil && (p.verbatim || s.rejections == 0 && (p.altered || p.hasSettings)):
 		// If the statement fails without rows too, no one batch is to blame.
 		return action{verb: sendProbe}
 	case e.probe != nil && e.probe.failure != nil:
-		if f := e.probe.failure; p.altered && f.storedNothing && (f.cause == badData || f.cause == changedColumns) {
+		if p.altered && !p.verbatim && e.probe.failure.cause == badData {
 			return action{verb: reject}
 		}
 		return action{verb: retryLater, next: unsent}
-	case p.batches == 1 || s.rejections >= maxRejections:
+	case p.batches == 1 || p.earlierShards || s.rejections >= maxRejections:
 		return action{verb: reject}
 	}
 	return action{verb: split}
 }
 
-// decideDoubt settles an INSERT that may have landed: by its token if it can, else by the server's
-// records, and failing both by a resend that is counted.
+// decideSuspect is for a failure that may be the piece's own, or the server's. It returns guilty
+// only once the piece keeps failing while the table takes an INSERT of no rows.
+func decideSuspect(s state, e evidence, next stage, guilty action) action {
+	switch cause := e.reply.failure.cause; {
+	case e.probe == nil:
+		return action{verb: sendProbe}
+	case !probePassed(e) || cause == strained:
+		return action{verb: retryLater, next: next}
+	case s.piece.awaited:
+		// Its caller has had no ack, and gets the error as it would without us.
+		return guilty
+	case cause == tooLarge && s.failures > 0:
+		return guilty
+	case s.failures >= failuresToBlame && s.failingFor >= timeToBlame && (s.piece.verbatim || s.blamed < maxBlamed):
+		return guilty
+	}
+	return action{verb: retrySuspect, next: next}
+}
+
+func probePassed(e evidence) bool { return e.probe != nil && e.probe.failure == nil }
+
+// decideDoubt settles an INSERT that may have landed: by the server's records if they show it, else
+// by its token, and failing both by a resend that is counted. The records come first because a
+// token also hides an INSERT that landed only in part.
 func decideDoubt(s state, e evidence) action {
-	mayRepeat := s.stage == inDoubt && !s.piece.unsendable
-	switch {
-	case mayRepeat && e.sameBytes && e.token == notAsked:
-		return action{verb: askToken}
-	case mayRepeat && e.sameBytes && e.token == yes:
-		return action{verb: repeat}
-	case e.records == nil:
+	p, t := s.piece, s.table
+	if p.shardsChanged {
+		return action{verb: moveOn, next: unsent, duplicate: "some shards have their rows already, and the table has changed since"}
+	}
+	if e.records == nil {
 		return action{verb: askRecords}
 	}
-
-	r, t := *e.records, s.table
-	// An insert is one block, so a table without partitions has all of it or nothing.
-	tableHasAll := r.Parts > 0 && (s.piece.rows > 0 && r.PartRows >= s.piece.rows || !t.partitioned && s.stage != cutShort && !r.Finished)
+	r := *e.records
+	// One block into one partition is there whole or not at all.
+	tableHasAll := r.Parts > 0 && (p.rows > 0 && r.PartRows >= p.rows || p.atomic && !t.partitioned && s.stage != cutShort && !r.Finished)
+	mayRepeat := s.stage == inDoubt && p.obstacle == insert.NoObstacle
 	logDelay := transitGrace
 	if r.Readable && !r.Flushed {
 		logDelay = s.logDelay
@@ -134,15 +221,21 @@ func decideDoubt(s state, e evidence) action {
 	switch {
 	case r.Running:
 		return action{verb: awaitRecords, next: s.stage, wait: askAgainAfter}
-	case r.Finished && r.Written >= s.piece.rows, tableHasAll && !t.hasViews:
-		return action{verb: confirm}
+	case r.Finished && r.Written >= p.rows, tableHasAll && !t.passesOn:
+		return landed(s, e, r.Repeated || !e.fromTaker && s.attempts > 1)
 	case r.Finished:
 		return confirmWritten(s)
-	case r.Unstarted, failedWithoutParts(r) && t.logsAllParts:
+	case r.Unstarted && e.fromTaker, r.FailedWith != 0 && leftNoPart(s, e, r.FailedWith):
 		return action{verb: moveOn, next: unsent}
+	case mayRepeat && e.token == notAsked:
+		return action{verb: askToken}
+	case mayRepeat && e.token == yes:
+		return action{verb: repeat}
+	case e.recordsFailed:
+		return action{verb: retryLater, next: s.stage}
 	case e.quiet < logDelay:
 		return action{verb: awaitRecords, next: s.stage, wait: min(logDelay-e.quiet, 2*askAgainAfter)}
-	case tableHasAll && !t.hasWindow && !s.piece.replayed:
+	case tableHasAll && !t.hasWindow && !p.replayed:
 		// Sending it again would feed the views, but double the table's own rows. They are kept
 		// for an operator, who can export them for the views.
 		return action{verb: reject, reason: errViewsMayLack}
@@ -150,15 +243,8 @@ func decideDoubt(s state, e evidence) action {
 		return action{verb: confirm, warning: "an insert landed in the table but did not finish, so its views may lack the rows"}
 	case s.stage == cutShort && !r.Readable:
 		return confirmWritten(s)
-	case s.piece.unsendable:
-		// The doubt goes to quarantine with it, and a replay takes it up again.
-		return action{verb: reject}
-	case mayRepeat && e.token == notAsked:
-		return action{verb: askToken}
-	case mayRepeat && e.token == yes:
-		// An ALTER has made us add flags to the rows. Other bytes would get another token, but
-		// here that would double them, and the rows are the same.
-		return action{verb: repeat}
+	case p.obstacle != insert.NoObstacle:
+		return decideObstacle(s)
 	}
 	return action{verb: moveOn, next: unsent, duplicate: "neither its token nor the server's records can tell whether it landed"}
 }
@@ -172,6 +258,10 @@ func confirmWritten(s state) action {
 	return action{verb: confirmPart}
 }
 
-func failedWithoutParts(r clickhouse.Records) bool {
-	return r.Failed && r.PartsKnown && r.Parts == 0 && r.ViewParts == 0
+// leftNoPart reports whether the records prove that an INSERT which ended with the code stored nothing.
+func leftNoPart(s state, e evidence, code proto.Error) bool {
+	r := e.records
+	// A replica can commit a part in Keeper and fail before it has logged it.
+	mayHidePart := s.table.replicated && (clickhouse.Has(code, clickhouse.Transient) || r.Repeated)
+	return e.fromTaker && s.table.logsAllParts && r.PartsKnown && !r.Running && !r.Finished && r.Parts+r.ViewParts == 0 && !mayHidePart
 }

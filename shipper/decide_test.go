@@ -4,90 +4,247 @@ import (
 	"testing"
 	"time"
 
+	"github.com/ClickHouse/ch-go/proto"
+
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
+	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse/insert"
 )
 
-// rule is one line of the specification. Unless it says otherwise, the piece is ten batches of ten
-// rows, and the table is a plain MergeTree without a window, partitions or views.
+// A rule is one line of the specification: in this stage, given these facts, do this. Without
+// facts, the piece is ten batches of ten rows, the table is a plain MergeTree without a window,
+// partitions or views, and the server has not been asked anything.
 type rule struct {
 	name  string
 	stage stage
-	given func(*state)
-	seen  evidence
+	given []fact
 	want  action
+}
+
+type fact func(*state, *evidence)
+
+func given(facts ...fact) []fact { return facts }
+
+// The piece and the table.
+var (
+	empty         fact = func(s *state, _ *evidence) { s.piece.batches = 0 }
+	lone          fact = func(s *state, _ *evidence) { s.piece.batches = 1 }
+	awaited       fact = func(s *state, _ *evidence) { s.piece.batches, s.piece.awaited = 1, true }
+	verbatim      fact = func(s *state, _ *evidence) { s.piece.batches, s.piece.rows, s.piece.verbatim = 1, 0, true }
+	altered       fact = func(s *state, _ *evidence) { s.piece.altered = true }
+	withSettings  fact = func(s *state, _ *evidence) { s.piece.hasSettings = true }
+	replayed      fact = func(s *state, _ *evidence) { s.piece.replayed = true }
+	retained      fact = func(s *state, _ *evidence) { s.piece.retained = true }
+	unaccounted   fact = func(s *state, _ *evidence) { s.piece.unaccounted = true }
+	manyBlocks    fact = func(s *state, _ *evidence) { s.piece.atomic = false }
+	canBeGradual  fact = func(s *state, _ *evidence) { s.piece.canBeGradual = true }
+	moreShards    fact = func(s *state, _ *evidence) { s.piece.moreShards = true }
+	earlierShards fact = func(s *state, _ *evidence) { s.piece.earlierShards = true }
+	shardsChanged fact = func(s *state, _ *evidence) { s.piece.shardsChanged = true }
+	waitedEnough  fact = func(s *state, _ *evidence) { s.columnWaitOver = true }
+	views         fact = func(s *state, _ *evidence) { s.table.passesOn = true }
+	shards        fact = func(s *state, _ *evidence) { s.table.passesOn, s.table.logsAllParts = true, false }
+	window        fact = func(s *state, _ *evidence) { s.table.hasWindow, s.table.exactlyOnce = true, true }
+	replicated    fact = func(s *state, _ *evidence) { s.table.replicated = true }
+	partitioned   fact = func(s *state, _ *evidence) { s.table.partitioned = true }
+)
+
+func obstacle(o insert.Obstacle) fact { return func(s *state, _ *evidence) { s.piece.obstacle = o } }
+func attempts(n int) fact             { return func(s *state, _ *evidence) { s.attempts = n } }
+func rejections(n int) fact           { return func(s *state, _ *evidence) { s.rejections = n } }
+func round(n int) fact                { return func(s *state, _ *evidence) { s.round = n } }
+func blamed(n int) fact               { return func(s *state, _ *evidence) { s.blamed = n } }
+func failedBefore(n int, d time.Duration) fact {
+	return func(s *state, _ *evidence) { s.failures, s.failingFor = n, d }
+}
+
+// What the server has said.
+var (
+	replyLost   fact = func(_ *state, e *evidence) { e.reply.failure = &failure{} }
+	gateway413  fact = func(_ *state, e *evidence) { e.reply.failure = &failure{cause: tooLarge, storedNothing: true} }
+	probePasses fact = func(_ *state, e *evidence) { e.probe = &reply{} }
+	noLogs      fact = func(_ *state, e *evidence) { e.records, e.quiet = &clickhouse.Records{}, time.Minute }
+	logsFailed  fact = func(_ *state, e *evidence) {
+		e.records, e.quiet, e.recordsFailed = &clickhouse.Records{}, time.Minute, true
+	}
+	unflushed    fact = func(_ *state, e *evidence) { e.records.Flushed, e.records.PartsKnown = false, false }
+	ofAnother    fact = func(_ *state, e *evidence) { e.fromTaker = false }
+	tokenHolds   fact = func(_ *state, e *evidence) { e.token = yes }
+	tokenIsGone  fact = func(_ *state, e *evidence) { e.token = no }
+	tableChanged fact = func(_ *state, e *evidence) { e.tableChanged = yes }
+	tableIsSame  fact = func(_ *state, e *evidence) { e.tableChanged = no }
+)
+
+type records = clickhouse.Records
+
+func wrote(n int64) fact         { return func(_ *state, e *evidence) { e.reply.written = n } }
+func quiet(d time.Duration) fact { return func(_ *state, e *evidence) { e.quiet = d } }
+func probeFails(c cause) fact {
+	return func(_ *state, e *evidence) { e.probe = &reply{failure: &failure{cause: c}} }
+}
+func refusal(c cause) fact   { return exception(c, proto.ErrStdException, true) }
+func lateError(c cause) fact { return exception(c, proto.ErrStdException, false) }
+func exception(c cause, code proto.Error, storedNothing bool) fact {
+	return func(_ *state, e *evidence) {
+		e.reply.failure = &failure{cause: c, code: code, storedNothing: storedNothing}
+	}
+}
+
+// logs are flushed records of the node that took the INSERT, which it has not been running for a minute.
+func logs(r records) fact {
+	return func(_ *state, e *evidence) {
+		r.Flushed, r.Readable, r.PartsKnown = true, true, true
+		e.records, e.fromTaker, e.quiet = &r, true, time.Minute
+	}
 }
 
 const counted = "counted"
 
-func failed(c cause, storedNothing bool) reply {
-	return reply{failure: &failure{cause: c, storedNothing: storedNothing}}
-}
-
-// logs are records that were flushed and read, some time ago.
-func logs(r clickhouse.Records) evidence {
-	r.Flushed, r.Readable, r.PartsKnown = true, true, true
-	return evidence{records: &r, quiet: time.Minute}
-}
-
-func (e evidence) with(change func(*evidence)) evidence {
-	change(&e)
-	return e
-}
-
 var (
-	noLogs = evidence{records: &clickhouse.Records{}, quiet: time.Minute}
-	lone   = func(s *state) { s.piece.batches = 1 }
-	views  = func(s *state) { s.table.hasViews = true }
+	failedEarly  = records{FailedWith: proto.ErrViolatedConstraint}
+	failedKeeper = records{FailedWith: proto.ErrUnknownStatusOfInsert}
+	onePart      = records{Parts: 1, PartRows: 100}
+	longEnough   = failedBefore(failuresToBlame, timeToBlame)
+
+	countedResend = action{verb: moveOn, next: unsent, duplicate: counted}
 )
 
+func do(v verb) action               { return action{verb: v} }
+func then(v verb, next stage) action { return action{verb: v, next: next} }
+
 var specification = []rule{
-	{"an unsent piece is sent", unsent, nil, evidence{}, action{verb: send}},
-	{"one with no intact batch just leaves", unsent, func(s *state) { s.piece.batches = 0 }, evidence{}, action{verb: confirm}},
-	{"one that no longer fits its table is rejected", unsent, func(s *state) { s.piece.unsendable = true }, evidence{}, action{verb: reject}},
-	{"a retained piece is counted where no token protects it", unsent, func(s *state) { s.piece.retained = true }, evidence{}, action{verb: send, duplicate: counted}},
+	// Before anything can have landed.
+	{"an unsent piece is sent", unsent, nil, do(send)},
+	{"one with no intact batch just leaves", unsent, given(empty), do(confirm)},
+	{"one that no longer fits its table is rejected", unsent, given(obstacle(insert.Unsendable)), do(reject)},
+	{"a missing shard is waited for without limit", unsent, given(obstacle(insert.Blocked), waitedEnough), then(retryLater, unsent)},
+	{"a missing column is waited for", unsent, given(obstacle(insert.ColumnMissing)), then(awaitColumn, unsent)},
+	{"for the stated time", unsent, given(obstacle(insert.ColumnMissing), waitedEnough), do(reject)},
+	{"a retained piece goes again under its token", unsent, given(retained, window), do(send)},
+	{"it is counted where there is no window", unsent, given(retained), action{verb: send, duplicate: counted}},
+	{"or the table has changed", unsent, given(retained, window, altered), action{verb: send, duplicate: counted}},
+	{"a piece whose marker was lost is always counted", unsent, given(unaccounted, window), action{verb: send, duplicate: counted}},
+	{"but only once", unsent, given(unaccounted, attempts(1)), do(send)},
 
-	{"a confirmation of all rows removes the piece", sent, nil, evidence{reply: reply{written: 100}}, action{verb: confirm}},
-	{"a confirmation of fewer does not", sent, nil, evidence{reply: reply{written: 99}}, action{verb: retryLater, next: cutShort}},
-	{"a lost reply leaves it in doubt", sent, nil, evidence{reply: failed(serverTrouble, false)}, action{verb: retryLater, next: inDoubt}},
-	{"an error that proves that nothing landed does not", sent, nil, evidence{reply: failed(serverTrouble, true)}, action{verb: moveOn, next: refused}},
-	{"but after a repeat the first may still have landed", repeated, nil, evidence{reply: failed(serverTrouble, true)}, action{verb: retryLater, next: inDoubt}},
-	{"after a view's refusal the records are asked", sent, views, evidence{reply: failed(badData, false)}, action{verb: askRecords}},
-	{"and the piece may be split if they show no part", sent, views,
-		logs(clickhouse.Records{Failed: true}).with(func(e *evidence) { e.reply = failed(badData, false) }), action{verb: moveOn, next: refused}},
-	{"and else is rejected whole", sent, views,
-		logs(clickhouse.Records{Failed: true, Parts: 1}).with(func(e *evidence) { e.reply = failed(badData, false) }), action{verb: reject}},
+	// An INSERT has ended.
+	{"a confirmation of all rows removes the piece", sent, given(wrote(100)), do(confirm)},
+	{"a confirmation of fewer does not", sent, given(wrote(99)), then(retryLater, cutShort)},
+	{"nor does that of one shard of several", sent, given(wrote(100), moreShards), then(nextShard, unsent)},
+	{"after a repeat the token is checked once more", repeated, given(wrote(100)), do(askToken)},
+	{"if it has held, the rows are there once", repeated, given(wrote(100), tokenHolds), do(confirm)},
+	{"if not, they are counted", repeated, given(wrote(100), tokenIsGone), action{verb: confirm, duplicate: counted}},
+	{"a lost reply leaves the piece in doubt", sent, given(replyLost), then(retryLater, inDoubt)},
+	{"an error that proves that nothing landed does not", sent, given(refusal(serverTrouble)), then(moveOn, refused)},
+	{"but after a repeat the first may still have landed", repeated, given(refusal(serverTrouble)), then(retryLater, inDoubt)},
+	{"after any other exception the records are asked", sent, given(lateError(serverTrouble)), do(askRecords)},
+	{"if they show no part, nothing landed", sent, given(lateError(serverTrouble), logs(records{})), then(moveOn, refused)},
+	{"unless they are another node's", sent, given(lateError(serverTrouble), logs(records{}), ofAnother), then(retryLater, inDoubt)},
+	{"or were not flushed", sent, given(lateError(serverTrouble), logs(records{}), unflushed), then(retryLater, inDoubt)},
+	{"or an earlier attempt still runs", sent, given(lateError(serverTrouble), logs(records{Running: true})), then(retryLater, inDoubt)},
+	{"or one has finished", sent, given(lateError(serverTrouble), logs(records{Finished: true})), then(retryLater, inDoubt)},
+	{"or a replica has lost Keeper", sent, given(replicated, exception(serverTrouble, proto.ErrUnknownStatusOfInsert, false), logs(records{})), then(retryLater, inDoubt)},
+	{"one node's records say nothing of other shards", sent, given(shards, lateError(serverTrouble)), then(retryLater, inDoubt)},
+	{"nor does a repeat's exception say anything of the first", repeated, given(lateError(serverTrouble)), then(retryLater, inDoubt)},
+	{"not even with records", repeated, given(lateError(serverTrouble), logs(records{})), then(retryLater, inDoubt)},
+	{"a view's refusal after the table took the rows rejects them whole", sent, given(views, lateError(badData), logs(onePart)), do(reject)},
+	{"also after another view took them", sent, given(views, lateError(badData), logs(records{ViewParts: 1})), do(reject)},
+	{"a shard that lacks a column is waited for, in doubt", sent, given(shards, lateError(otherColumns)), then(awaitColumn, inDoubt)},
+	{"a shard's memory limit is tried again", sent, given(shards, lateError(tooLarge), probePasses), then(retrySuspect, inDoubt)},
+	{"and then rejects the piece whole, since halves would double rows", repeated, given(shards, lateError(tooLarge), probePasses, failedBefore(1, 0)), do(reject)},
+	{"so does an unexplained error that lasts", repeated, given(shards, lateError(unexplained), probePasses, longEnough), do(reject)},
 
-	{"the server's trouble is waited out", refused, nil, evidence{reply: failed(serverTrouble, true)}, action{verb: retryLater, next: unsent}},
-	{"a missing feature is done without", refused, nil, evidence{reply: failed(missingFeature, true)}, action{verb: avoidFeature, next: unsent}},
-	{"bad data is split", refused, nil, evidence{reply: failed(badData, true)}, action{verb: split}},
-	{"down to one batch", refused, lone, evidence{reply: failed(badData, true)}, action{verb: reject}},
-	{"unless settings could be to blame", refused, func(s *state) { s.piece.hasSettings = true }, evidence{reply: failed(badData, true)}, action{verb: sendProbe}},
-	{"what fails without rows too is waited out", refused, nil,
-		evidence{reply: failed(badData, true), probe: new(failed(badData, true))}, action{verb: retryLater, next: unsent}},
-	{"an error about columns has the table described", refused, nil, evidence{reply: failed(changedColumns, true)}, action{verb: askTable}},
-	{"and the piece made anew if it has changed", refused, nil, evidence{reply: failed(changedColumns, true), tableChanged: yes}, action{verb: startOver, next: unsent}},
-	{"a piece in doubt is never split", repeated, nil, evidence{reply: failed(badData, true)}, action{verb: startOver, next: repeatRefused}},
+	// An INSERT has stored nothing.
+	{"the server's trouble is waited out", refused, given(refusal(serverTrouble)), then(retryLater, unsent)},
+	{"a missing feature is done without", refused, given(refusal(missingFeature)), then(avoidFeature, unsent)},
+	{"an error about columns has the table described", refused, given(refusal(otherColumns)), do(askTable)},
+	{"and the piece made anew if it has changed", refused, given(refusal(otherColumns), tableChanged), then(startOver, unsent)},
+	{"or else it waits for a lagging node", refused, given(refusal(otherColumns), tableIsSame), then(awaitColumn, unsent)},
+	{"bad data is split", refused, given(refusal(badData)), do(split)},
+	{"down to one batch", refused, given(lone, refusal(badData)), do(reject)},
+	{"but not for ever", refused, given(refusal(badData), rejections(maxRejections)), do(reject)},
+	{"nor once a shard has its rows", refused, given(earlierShards, refusal(badData)), do(reject)},
+	{"nor while it is in doubt", repeated, given(refusal(badData)), then(startOver, repeatRefused)},
+	{"where settings could be to blame, a probe goes first", refused, given(withSettings, refusal(badData)), do(sendProbe)},
+	{"also where a cast could", refused, given(altered, refusal(badData)), do(sendProbe)},
+	{"once for a segment", refused, given(altered, refusal(badData), rejections(1)), do(split)},
+	{"but for each verbatim batch", refused, given(verbatim, refusal(badData), rejections(1)), do(sendProbe)},
+	{"if it passes, the data is to blame", refused, given(altered, refusal(badData), probePasses), do(split)},
+	{"what fails without rows too is waited out", refused, given(lone, refusal(badData), probeFails(badData)), then(retryLater, unsent)},
+	{"unless it is a cast that no row can pass", refused, given(altered, refusal(badData), probeFails(badData)), do(reject)},
+	{"an outage in the probe is no such cast", refused, given(altered, refusal(badData), probeFails(serverTrouble)), then(retryLater, unsent)},
+	{"nor is a verbatim batch's probe", refused, given(verbatim, altered, refusal(badData), probeFails(badData)), then(retryLater, unsent)},
 
-	{"a doubt is put to the token first", inDoubt, nil, evidence{sameBytes: true}, action{verb: askToken}},
-	{"a token that is remembered makes a repeat harmless", inDoubt, nil, evidence{sameBytes: true, token: yes}, action{verb: repeat}},
-	{"otherwise the records are asked", inDoubt, nil, evidence{sameBytes: true, token: no}, action{verb: askRecords}},
-	{"an INSERT that still runs is waited for", inDoubt, nil, logs(clickhouse.Records{Running: true}), action{verb: awaitRecords, next: inDoubt}},
-	{"one that finished is confirmed", inDoubt, nil, logs(clickhouse.Records{Finished: true, Written: 100}), action{verb: confirm}},
-	{"so is one whose part is there", inDoubt, nil, logs(clickhouse.Records{Parts: 1, PartRows: 100}), action{verb: confirm}},
-	{"one that finished short is confirmed as far as it got", cutShort, nil, logs(clickhouse.Records{Finished: true, Written: 50}), action{verb: confirmPart}},
-	{"one that failed without a part is unsent", inDoubt, nil, logs(clickhouse.Records{Failed: true}), action{verb: moveOn, next: unsent}},
-	{"logs that we cannot flush get their time", inDoubt, nil, evidence{records: &clickhouse.Records{Readable: true}, quiet: time.Second}, action{verb: awaitRecords, next: inDoubt}},
-	{"rows that only the views may lack are kept", inDoubt, views, logs(clickhouse.Records{Parts: 1, PartRows: 100}), action{verb: reject, reason: errViewsMayLack}},
-	{"with no evidence a duplicate is preferred to a loss", inDoubt, nil, noLogs.with(func(e *evidence) { e.token = no }), action{verb: moveOn, next: unsent, duplicate: counted}},
+	{"a piece that is too large is probed", refused, given(refusal(tooLarge)), do(sendProbe)},
+	{"and waits if the table takes nothing", refused, given(refusal(tooLarge), probeFails(tooLarge), longEnough), then(retryLater, unsent)},
+	{"and is split otherwise", refused, given(refusal(tooLarge), probePasses), do(split)},
+	{"unless a shard has its rows", refused, given(earlierShards, canBeGradual, refusal(tooLarge), probePasses), then(retrySuspect, unsent)},
+	{"or it is in doubt", repeated, given(refusal(tooLarge), probePasses), then(retrySuspect, inDoubt)},
+	{"which the records must then settle", repeated, given(refusal(tooLarge), probePasses, failedBefore(1, 0)), then(startOver, repeatRefused)},
+	{"a lone batch is probed too", refused, given(lone, canBeGradual, refusal(tooLarge)), do(sendProbe)},
+	{"and may then be stored bit by bit", refused, given(lone, canBeGradual, refusal(tooLarge), probePasses), do(goGradual)},
+	{"which does not help with a gateway", refused, given(lone, canBeGradual, gateway413, probePasses), then(retrySuspect, unsent)},
+	{"it is rejected when it is too large twice", refused, given(lone, gateway413, probePasses, failedBefore(1, 0)), do(reject)},
+	{"an overloaded server gets smaller pieces", refused, given(refusal(strained), probePasses), do(split)},
+	{"but never costs a batch", refused, given(awaited, canBeGradual, refusal(strained), probePasses, longEnough), then(retryLater, unsent)},
+	{"an unexplained error goes to a caller who waits", refused, given(awaited, refusal(unexplained), probePasses), do(reject)},
+	{"otherwise it must come often", refused, given(lone, refusal(unexplained), probePasses, failedBefore(failuresToBlame-1, time.Hour)), then(retrySuspect, unsent)},
+	{"and for long", refused, given(lone, refusal(unexplained), probePasses, failedBefore(100, time.Second)), then(retrySuspect, unsent)},
+	{"before the batch is blamed", refused, given(lone, refusal(unexplained), probePasses, longEnough), do(reject)},
+	{"a table that refuses batch after batch has a fault of its own", refused, given(lone, refusal(unexplained), probePasses, longEnough, blamed(maxBlamed)), then(retrySuspect, unsent)},
+	{"unless they bring their own statements", refused, given(verbatim, refusal(unexplained), probePasses, longEnough, blamed(maxBlamed)), do(reject)},
+
+	// An INSERT may have landed.
+	{"a doubt is put to the records first", inDoubt, given(tokenHolds), do(askRecords)},
+	{"an INSERT that still runs is waited for", inDoubt, given(logs(records{Running: true}), tokenHolds), then(awaitRecords, inDoubt)},
+	{"one that finished is confirmed", inDoubt, given(views, logs(records{Finished: true, Written: 100})), do(confirm)},
+	{"on any node's word", inDoubt, given(logs(records{Finished: true, Written: 100}), ofAnother, attempts(1)), do(confirm)},
+	{"or the next shard is due", inDoubt, given(moreShards, logs(records{Finished: true, Written: 100})), then(nextShard, unsent)},
+	{"if a repeat ran, the token must have held", inDoubt, given(logs(records{Finished: true, Written: 100, Repeated: true}), tokenIsGone), action{verb: confirm, duplicate: counted}},
+	{"also if one may have run unseen", inDoubt, given(logs(records{Finished: true, Written: 100}), ofAnother, attempts(2)), do(askToken)},
+	{"which the node that took it would know", inDoubt, given(logs(records{Finished: true, Written: 100}), attempts(2)), do(confirm)},
+	{"parts that have all the rows confirm it too", inDoubt, given(partitioned, logs(onePart)), do(confirm)},
+	{"and so does the one part of one block", inDoubt, given(logs(records{Parts: 1, PartRows: 7})), do(confirm)},
+	{"but not one of several partitions", inDoubt, given(partitioned, logs(records{Parts: 1, PartRows: 7})), do(askToken)},
+	{"whose rows nobody has counted", inDoubt, given(verbatim, partitioned, logs(onePart)), do(askToken)},
+	{"nor one of several blocks", inDoubt, given(manyBlocks, logs(records{Parts: 1, PartRows: 7})), do(askToken)},
+	{"nor a part of a body that was cut", cutShort, given(logs(records{Parts: 1, PartRows: 7})), countedResend},
+	{"nor a part that the views may lack", inDoubt, given(views, logs(onePart)), do(askToken)},
+	{"one that finished short is confirmed as far as it got", inDoubt, given(logs(records{Finished: true, Written: 50, Parts: 1, PartRows: 50}), tokenHolds), do(confirmPart)},
+	{"a few times", cutShort, given(logs(records{Finished: true, Written: 50}), round(maxRounds)), action{verb: reject, reason: errAlwaysShort}},
+	{"without records the rest needs a new token all the same", cutShort, given(noLogs, tokenHolds), do(confirmPart)},
+	{"one that never started is unsent", inDoubt, given(shards, logs(records{Unstarted: true})), then(moveOn, unsent)},
+	{"so is one that failed without a part", inDoubt, given(logs(failedEarly)), then(moveOn, unsent)},
+	{"also on a replica", inDoubt, given(replicated, logs(failedEarly)), then(moveOn, unsent)},
+	{"and with any code on a plain table", inDoubt, given(logs(failedKeeper)), then(moveOn, unsent)},
+	{"but a replica can hide a part behind code 319", inDoubt, given(replicated, logs(failedKeeper)), do(askToken)},
+	{"also in a repeat", inDoubt, given(replicated, logs(records{FailedWith: proto.ErrViolatedConstraint, Repeated: true})), do(askToken)},
+	{"another node's records do not show what is missing", inDoubt, given(logs(records{Unstarted: true, FailedWith: 1}), ofAnother), do(askToken)},
+	{"nor does one node's part log show the shards", inDoubt, given(shards, logs(failedEarly)), do(askToken)},
+	{"records that show nothing prove nothing", inDoubt, given(logs(records{})), do(askToken)},
+	{"a token that holds makes a repeat harmless", inDoubt, given(noLogs, tokenHolds), do(repeat)},
+	{"even while the records fail", inDoubt, given(logsFailed, tokenHolds), do(repeat)},
+	{"without it they are asked again", inDoubt, given(logsFailed, tokenIsGone), then(retryLater, inDoubt)},
+	{"data that is refused is not repeated", repeatRefused, given(noLogs, tokenHolds), countedResend},
+	{"nor is a piece that must not be sent", inDoubt, given(obstacle(insert.Blocked), noLogs, tokenHolds), then(retryLater, inDoubt)},
+	{"one that no longer fits goes to quarantine with its doubt", inDoubt, given(obstacle(insert.Unsendable), noLogs), do(reject)},
+	{"a request may still be on its way", inDoubt, given(noLogs, tokenIsGone, quiet(0)), then(awaitRecords, inDoubt)},
+	{"logs that we cannot flush get their time", inDoubt, given(logs(records{}), unflushed, tokenIsGone, quiet(time.Second)), then(awaitRecords, inDoubt)},
+	{"flushed ones need none", inDoubt, given(logs(records{}), tokenIsGone, quiet(time.Second)), countedResend},
+	{"nor do those that we cannot read", inDoubt, given(noLogs, tokenIsGone, quiet(time.Second)), countedResend},
+	{"rows that only the views may lack are kept for an operator", inDoubt, given(views, logs(onePart), tokenIsGone), action{verb: reject, reason: errViewsMayLack}},
+	{"and their replay does not double the table", inDoubt, given(views, replayed, logs(onePart), tokenIsGone), do(confirm)},
+	{"with a window they go again, for the views", inDoubt, given(views, window, logs(onePart), tokenIsGone), countedResend},
+	{"one shard's records do not confirm rows that are divided anew", inDoubt, given(shardsChanged, logs(records{Finished: true, Written: 100})), countedResend},
+	{"with no evidence a duplicate is preferred to a loss", inDoubt, given(noLogs, tokenIsGone), countedResend},
 }
 
 func TestTheSpecificationOfExactlyOnce(t *testing.T) {
 	for _, r := range specification {
-		s := state{stage: r.stage, piece: piece{batches: 10, rows: 100}, table: table{logsAllParts: true}, logDelay: 8 * time.Second}
-		if r.given != nil {
-			r.given(&s)
+		s := state{stage: r.stage, piece: piece{batches: 10, rows: 100, atomic: true}, table: table{logsAllParts: true}, logDelay: 8 * time.Second}
+		var e evidence
+		for _, fact := range r.given {
+			fact(&s, &e)
 		}
-		got := decide(s, r.seen)
+		got := decide(s, e)
 		if got.wait, got.warning = 0, ""; got.duplicate != "" {
 			got.duplicate = counted
 		}

@@ -69,7 +69,7 @@ func TestOnlyAConfirmationRemovesASegment(t *testing.T) {
 	r.link.Next(fates...)
 	r.postIDs(1, 2)
 	r.expectIDs("[1,2]")
-	if tokens, sent := r.expectSteadyTokens(), len(r.link.Inserts()); tokens != 1 || sent != len(fates)+1 {
+	if tokens, sent := r.expectSteadyTokens(), len(r.link.Inserts()); tokens != 1 || sent != len(fates) {
 		t.Fatalf("%d attempts under %d tokens", sent, tokens)
 	}
 }
@@ -117,9 +117,9 @@ func TestABadSettingInTheConfigurationIsNoFaultOfTheRows(t *testing.T) {
 	r.proxy.Restart()
 	r.expectIDs("[1,2]")
 	r.expectCounts(0, 0)
-	last := r.link.Inserts()[len(r.link.Inserts())-1].Params
-	if last.Get("insert_quorum") != "0" || last.Get("async_insert") != "0" || last.Get("distributed_foreground_insert") != "1" {
-		t.Fatalf("sent with %v", last)
+	last := r.link.Inserts()[len(r.link.Inserts())-1]
+	if last.Setting("insert_quorum") != "0" || last.Setting("async_insert") != "0" || last.Setting("distributed_foreground_insert") != "1" {
+		t.Fatalf("sent with %v", last.Query)
 	}
 }
 

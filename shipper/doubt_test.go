@@ -179,22 +179,40 @@ func TestAPieceInDoubtDoesNotMoveToAnotherShard(t *testing.T) {
 	}
 }
 
+// playReplica has a link report its server's tables as replicated, under a Keeper path that may be unknown.
+func playReplica(path string) func(chtest.Seen) chtest.Fate {
+	replacer := strings.NewReplacer(`"engine":"MergeTree"`, `"engine":"ReplicatedMergeTree"`, `"keeper_path":""`, `"keeper_path":"`+path+`"`)
+	return closeRecords(func(chtest.Seen) chtest.Fate {
+		return chtest.Fate{Rewrite: func(r *chtest.Reply) { r.Body = []byte(replacer.Replace(string(r.Body))) }}
+	})
+}
+
 // The test server cannot run replicated tables, so two links to it play two replicas.
-func TestAPieceInDoubtMovesToAReplica(t *testing.T) {
-	r := newRig(t, dedup, "")
-	second := chtest.NewLink(t, r.db.URL)
-	for _, link := range []*chtest.Link{r.link, second} {
-		link.OnRequest(rewriting(`"engine":"MergeTree"`, `"engine":"ReplicatedMergeTree"`))
-	}
-	r.proxy.ClickHouse += "," + second.URL
-	r.proxy.Restart()
-	r.postIDs(1)
-	r.landInDoubt(1)
-	r.link.Down()
-	r.proxy.Start()
-	r.expectIDs("[1]")
-	if moved := second.Inserts(); len(moved) != 1 || moved[0].Token() != r.link.Inserts()[0].Token() {
-		t.Fatalf("the replica got %d inserts", len(moved))
+func TestAPieceInDoubtMovesOnlyToAKnownReplica(t *testing.T) {
+	for name, paths := range map[string][2]string{"same path": {"/a", "/a"}, "other path": {"/a", "/b"}, "unknown paths": {}} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := coldRig(t, chtest.NewDatabase(t), dedup, "")
+			second := chtest.NewLink(t, r.db.URL)
+			r.link.OnRequest(playReplica(paths[0]))
+			second.OnRequest(playReplica(paths[1]))
+			r.proxy.ClickHouse += "," + second.URL
+			r.proxy.Restart()
+			r.postIDs(1)
+			r.landInDoubt(1)
+			r.link.Down()
+			r.proxy.Start()
+			moves := 1
+			if name != "same path" {
+				r.awaitError("may have landed")
+				r.link.Up()
+				moves = 0
+			}
+			r.expectIDs("[1]")
+			if moved := second.Inserts(); len(moved) != moves || moves == 1 && moved[0].Token() != r.link.Inserts()[0].Token() {
+				t.Fatalf("the second server got %d inserts", len(moved))
+			}
+		})
 	}
 }
 

@@ -5,8 +5,13 @@ import (
 	"errors"
 	"io"
 	"math"
+	"net/http"
+	"time"
+
+	"github.com/ClickHouse/ch-go/proto"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
+	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse/insert"
 	"github.com/chproxy-wal/chproxy-wal/internal/ops/report"
 	"github.com/chproxy-wal/chproxy-wal/segment"
 	"github.com/chproxy-wal/chproxy-wal/wal"
@@ -39,6 +44,11 @@ func (a *attempt) confirm() error {
 	w.metrics.DeliverySeconds.Observe(a.head.Age().Seconds())
 	w.record(a.shipment(), report.Confirmed)
 	a.delivery.maxBatches = min(2*a.delivery.maxBatches, math.MaxInt32)
+	w.blamed, w.columnMissingSince = 0, time.Time{}
+	// Only a piece that came near the bound shows that the server takes as much.
+	if a.request.Cost > w.maxCost/2 && w.maxCost > 0 && w.maxCost < insert.MaxCost {
+		w.maxCost += w.maxCost/8 + 1
+	}
 	return a.head.Confirm(to, written)
 }
 
@@ -69,11 +79,14 @@ func (a *attempt) confirmPart() error {
 
 func (a *attempt) reject(reason *clickhouse.Exception) error {
 	w, piece := a.worker, a.piece()
-	fromServer, _ := errors.AsType[*clickhouse.Exception](a.err)
-	if fromServer != nil {
+	if failure := a.evidence.reply.failure; failure != nil {
 		a.countRejection()
+		if failure.cause == unexplained && !a.request.Verbatim {
+			w.blamed++
+		}
+		reason = exceptionOf(a.err)
 	}
-	reason = cmp.Or(reason, fromServer, a.request.Unsendable)
+	reason = cmp.Or(reason, a.request.Reason)
 	mayHaveLanded, shipment := a.head.Progress().Flight != nil, a.shipment()
 	quarantined, err := a.head.Reject(piece.To, rejectionOf(reason))
 	switch {
@@ -89,6 +102,16 @@ func (a *attempt) reject(reason *clickhouse.Exception) error {
 	return err
 }
 
+// exceptionOf words a gateway's refusal of a size as the server would.
+func exceptionOf(err error) *clickhouse.Exception {
+	if e, ok := errors.AsType[*clickhouse.Exception](err); ok {
+		return e
+	}
+	e := clickhouse.NewException(proto.ErrTooManyBytes, err.Error())
+	e.Status = http.StatusRequestEntityTooLarge
+	return e
+}
+
 func rejectionOf(e *clickhouse.Exception) wal.Rejection {
 	return wal.Rejection{Code: int(e.Code), Status: e.Status, Message: e.Message, Cause: e} //nolint:staticcheck // released programs read Status
 }
@@ -96,9 +119,12 @@ func rejectionOf(e *clickhouse.Exception) wal.Rejection {
 func (a *attempt) countRejection() {
 	a.delivery.rejections++
 	a.worker.trouble.count(a.err)
+	if a.evidence.reply.failure.cause == tooLarge && a.request.Totals.Batches > 1 {
+		a.worker.maxCost = a.request.Cost/2 + 1
+	}
 }
 
 func (a *attempt) countDuplicate(why string) {
-	a.worker.trouble.duplicate()
+	a.worker.trouble.duplicate(a.queryID())
 	a.worker.log.Warn().Str("query_id", a.queryID()).Msg("possible duplicate: an insert is sent again, though " + why)
 }

@@ -111,10 +111,10 @@ func (r *rig) expectSteadyTokens() int {
 	bodies := map[string]string{}
 	for _, insert := range r.link.Inserts() {
 		if token := insert.Token(); token != "" {
-			if earlier, seen := bodies[token]; seen && earlier != string(insert.Body) {
+			if earlier, seen := bodies[token]; seen && earlier != string(insert.Data) {
 				r.Fatalf("token %s was sent with two bodies", token)
 			}
-			bodies[token] = string(insert.Body)
+			bodies[token] = string(insert.Data)
 		}
 	}
 	return len(bodies)
@@ -123,7 +123,7 @@ func (r *rig) expectSteadyTokens() int {
 // closeRecords plays an account that may not see the server's logs. Other requests go to next.
 func closeRecords(next func(chtest.Seen) chtest.Fate) func(chtest.Seen) chtest.Fate {
 	return func(s chtest.Seen) chtest.Fate {
-		if body := string(s.Body); !s.IsInsert() && (strings.Contains(body, "_log") || strings.Contains(body, "FLUSH LOGS")) {
+		if body := string(s.Body); !s.IsInsert() && (strings.Contains(body, "_log ") || strings.Contains(body, "_log\n") || strings.Contains(body, "FLUSH LOGS")) {
 			return chtest.Fate{Reply: chtest.Exception(403, 497, "ACCESS_DENIED")}
 		}
 		return next(s)

@@ -2,11 +2,9 @@ package shipper
 
 import (
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
@@ -15,24 +13,20 @@ import (
 	"github.com/chproxy-wal/chproxy-wal/wal"
 )
 
-// The values of wal.Flight.Window, apart from "".
+// The values of wal.Flight.Window. It is empty where the token cannot settle a doubt.
 const (
-	// localWindow means that only the server that got the token remembers it.
+	// localWindow means that only the server that got the token can recognise it.
 	localWindow = "local"
-	// replicatedWindow is followed by a hash of the shard's place in Keeper.
-	replicatedWindow = "r"
+	// sharedWindow means that any server can that leads to the same tables: a replica, or another
+	// way to the same shards.
+	sharedWindow = "shared"
 )
 
-// windowOf says who will remember a token that is sent to the table now.
-func windowOf(table *catalog.Table) string {
-	switch source := table.Sinks[0]; {
-	case table.Guarantee() != report.ExactlyOnce:
-		return ""
-	case slices.ContainsFunc(table.Sinks, func(s catalog.Sink) bool { return s.MergeTree() && !s.Replicated() }) || !source.Replicated():
-		return localWindow
-	default:
-		return fmt.Sprintf("%s%.4x", replicatedWindow, sha256.Sum256([]byte(source.KeeperPath)))
-	}
+// destination is an endpoint, the table as that has described it, and where its rows would land.
+type destination struct {
+	endpoint *clickhouse.Endpoint
+	table    *catalog.Table
+	site     site
 }
 
 // anyEndpoint returns the first endpoint that answers a ping now.
@@ -51,9 +45,8 @@ func (w *worker) anyEndpoint(ctx context.Context) (*clickhouse.Endpoint, error) 
 	return nil, outage{errors.Join(problems...)}
 }
 
-// route chooses where the next piece goes, and returns the table as that endpoint described it at
-// the given time or later.
-func (w *worker) route(ctx context.Context, flight *wal.Flight, since time.Time) (*clickhouse.Endpoint, *catalog.Table, error) {
+// route chooses where the next piece goes. The table's description is from the given time or later.
+func (w *worker) route(ctx context.Context, flight *wal.Flight, since time.Time) (destination, error) {
 	// A server may answer pings and yet be unable to write, so the others get their turn.
 	endpoints := w.cluster.Endpoints()
 	next := slices.Index(endpoints, w.delivery.refusing) + 1
@@ -67,9 +60,9 @@ func (w *worker) route(ctx context.Context, flight *wal.Flight, since time.Time)
 			down = endpoints[sentTo].Ping(ctx)
 		}
 		switch {
-		case !strings.HasPrefix(flight.Window, replicatedWindow) && down != nil:
-			return nil, nil, awaitsItsServer(down)
-		case !strings.HasPrefix(flight.Window, replicatedWindow) || down == nil && w.delivery.refusing == nil:
+		case flight.Window != sharedWindow && down != nil:
+			return destination{}, awaitsItsServer(down)
+		case flight.Window != sharedWindow || down == nil && w.delivery.refusing == nil:
 			endpoints = endpoints[sentTo : sentTo+1]
 		}
 	}
@@ -80,15 +73,33 @@ func (w *worker) route(ctx context.Context, flight *wal.Flight, since time.Time)
 			problems = append(problems, err)
 			continue
 		}
-		table, err := w.catalog.Since(ctx, endpoint, w.queue.Table(), since)
-		if err != nil || sentTo < 0 || endpoint.ID() == flight.Endpoint || windowOf(table) == flight.Window {
-			return endpoint, table, err
+		to, err := w.describe(ctx, endpoint, since)
+		if err != nil || sentTo < 0 || endpoint.ID() == flight.Endpoint || to.site.tables == flight.Tables {
+			return to, err
 		}
 	}
 	if sentTo >= 0 {
-		return nil, nil, awaitsItsServer(errors.Join(problems...))
+		return destination{}, awaitsItsServer(errors.Join(problems...))
 	}
-	return nil, nil, outage{errors.Join(problems...)}
+	return destination{}, outage{errors.Join(problems...)}
+}
+
+func (w *worker) describe(ctx context.Context, endpoint *clickhouse.Endpoint, since time.Time) (to destination, err error) {
+	to.endpoint = endpoint
+	if to.table, err = w.catalog.Since(ctx, endpoint, w.queue.Table(), since); err != nil {
+		return to, err
+	}
+	for range balancerSamples {
+		if to.site, err = w.locate(ctx, endpoint, to.table); err != nil {
+			return to, err
+		}
+		// Behind a balancer, another try may find a node that this table has not been seen on.
+		if !to.site.portable || to.site.tables == "" || w.sharesTokens(endpoint, to.site) {
+			break
+		}
+	}
+	w.trouble.setUnshared(endpoint, to.site.tables != "" && !w.sharesTokens(endpoint, to.site))
+	return to, nil
 }
 
 func awaitsItsServer(down error) error {
@@ -105,7 +116,7 @@ func (w *worker) enableDeduplication(ctx context.Context, endpoint *clickhouse.E
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
 	for _, sink := range table.Sinks {
-		if !sink.MergeTree() || sink.Window > 0 {
+		if !sink.MergeTree() || sink.Window > 0 || sink.WindowUnread {
 			continue
 		}
 		statement := sink.SetWindow(w.config.Shipping.DeduplicationWindow)

@@ -7,14 +7,14 @@ import (
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse/insert"
 )
 
-// stage is where the piece at the front of a queue stands. In every stage but unsent and refused,
-// the segment's marker on disk has a wal.Flight, so a restart begins in the stage inDoubt.
+// stage is where the INSERT of the piece at the front of a queue stands. In every stage but unsent
+// and refused, the segment's marker on disk has a wal.Flight, so a restart begins in the stage inDoubt.
 type stage uint8
 
 const (
-	// unsent: nothing of the piece can have landed.
+	// unsent: nothing of the INSERT can have landed.
 	unsent stage = iota
-	// sent: an INSERT of an unsent piece has just ended.
+	// sent: an INSERT that was unsent has just ended.
 	sent
 	// refused: that INSERT failed and stored nothing.
 	refused
@@ -37,35 +37,51 @@ type state struct {
 	attempts, rejections int
 	// round counts the tokens that the server has used up on a part of their piece.
 	round int
+	// failures counts how often in a row the piece has failed while an INSERT of no rows passed,
+	// and failingFor is the time since the first.
+	failures   int
+	failingFor time.Duration
+	// blamed counts the batches that went to quarantine on such evidence since the table last took one.
+	blamed int
+	// columnWaitOver means that a missing column has been waited for as long as configured.
+	columnWaitOver bool
 	// logDelay is how long the server may take to write its logs by itself.
 	logDelay time.Duration
 }
 
-// piece is what decisions need to know of the batches in hand.
+// piece is what decisions need to know of the batches in hand. insert.Request explains most of it.
 type piece struct {
 	// batches is 0 if all were damaged.
 	batches int
 	// rows is 0 where only the server can count them.
 	rows     int64
 	verbatim bool
-	// awaited means that it is one verbatim batch whose caller has had no ack.
-	awaited bool
-	// altered means that the table has changed since the rows were accepted; unsendable that they no longer fit it.
-	altered, unsendable bool
+	// awaited means that it is one batch whose caller has had no ack.
+	awaited  bool
+	altered  bool
+	obstacle insert.Obstacle
 	// hasSettings means that a caller or the operator has added settings to ours.
 	hasSettings bool
-	// replayed means that it came back from quarantine; retained that ClickHouse has confirmed it before.
-	replayed, retained bool
+	// replayed means that it came back from quarantine; retained that ClickHouse has confirmed it
+	// before; unaccounted that the record of whether it was delivered is lost.
+	replayed, retained, unaccounted bool
 	// uses are the features in its statement that we have not tried to do without.
-	uses insert.Feature
+	uses                             insert.Feature
+	atomic, canBeGradual, manyShards bool
+
+	// Where a piece goes to one shard after the other, earlierShards have stored their rows, and
+	// moreShards follow. shardsChanged means that the INSERT in doubt was for one shard, and that
+	// the rows can no longer be divided as they were.
+	earlierShards, moreShards, shardsChanged bool
 }
 
 // table is what decisions need to know of the destination.
 type table struct {
-	distributed, replicated, partitioned, hasViews bool
-	// hasWindow is about the table itself, exactlyOnce also about its views' tables.
+	// replicated is about any table that the rows reach; passesOn means that they reach more than one.
+	replicated, partitioned, passesOn bool
+	// hasWindow is about the table itself, exactlyOnce also about its views' tables and its shards.
 	hasWindow, exactlyOnce bool
-	// logsAllParts means that the part log would show all that an insert stores.
+	// logsAllParts means that one node's part log would show all that an insert stores.
 	logsAllParts bool
 }
 
@@ -75,12 +91,15 @@ type evidence struct {
 	reply reply
 	// records is nil until they have been asked for.
 	records *clickhouse.Records
+	// recordsFailed means that they could not be read for a reason that may pass.
+	recordsFailed bool
+	// fromTaker means that they come from the one node that every attempt went to, and that it has
+	// run ever since. Only then does it mean anything that they lack something.
+	fromTaker bool
 	// quiet is for how long the records have shown no INSERT of the piece running.
 	quiet time.Duration
-	// token says whether a repeat would be recognised, if the INSERT in doubt has landed.
+	// token says whether every table that the rows reach would recognise a repeat, if the INSERT in doubt has landed.
 	token answer
-	// sameBytes means that a repeat would have the very bytes of the INSERT in doubt.
-	sameBytes bool
 	// tableChanged says whether a new description of the table differs.
 	tableChanged answer
 	// probe is the reply to the same statement with no rows, or nil until that has been sent.
@@ -115,13 +134,19 @@ const (
 	send
 	repeat
 
-	// moveOn only changes the stage. If that becomes unsent or refused, the marker on disk says so.
+	// moveOn only changes the stage, to one in which nothing can have landed. The marker on disk then says so.
 	moveOn
 	// These end the work on the piece as it was made ready, and it is made ready anew.
 	startOver
 	avoidFeature
+	nextShard
 	split
+	goGradual
 	retryLater
+	// retrySuspect is retryLater, and counts the failure against the piece.
+	retrySuspect
+	// awaitColumn is retryLater, and counts the time toward the limit of that wait.
+	awaitColumn
 	awaitRecords
 
 	// These take batches out of the queue.
@@ -135,9 +160,9 @@ const (
 // action is the one thing to do next.
 type action struct {
 	verb verb
-	// next is the stage that follows moveOn, startOver, avoidFeature, retryLater and awaitRecords.
+	// next is the stage that follows, for the verbs from moveOn to awaitRecords.
 	next stage
-	// duplicate says why the action may store rows twice. It is then counted and logged.
+	// duplicate says why rows may be stored twice. It is then counted and logged.
 	duplicate string
 	// reason is why a piece is rejected, unless the server's error or the request says so itself.
 	reason *clickhouse.Exception

@@ -2,13 +2,16 @@ package shipper
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 	"time"
 
 	"github.com/ClickHouse/ch-go/proto"
 	"github.com/dustin/go-humanize"
 
+	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
 	"github.com/chproxy-wal/chproxy-wal/internal/ops/report"
 )
 
@@ -21,11 +24,11 @@ func (s *Shipper) Status() report.Status {
 	reachable := s.cluster.Reachable()
 	for _, q := range s.store.Queues() {
 		table, known := q.Report(), s.catalog.Known(q.Table())
+		table.Guarantee, table.Risks = known.Guarantee(), known.Risks()
 		s.worker(q).trouble.fill(&table)
 		if table.PendingSegments == 0 {
-			table.LastError = ""
+			table.LastError, table.Advice = "", ""
 		}
-		table.Guarantee, table.Risks = known.Guarantee(), known.Risks()
 		table.Verdict, table.Advice = tableHealth(table, reachable)
 		status.Tables = append(status.Tables, table)
 	}
@@ -37,26 +40,34 @@ func (s *Shipper) Status() report.Status {
 	return status
 }
 
-// remedies are for the errors that do not pass by themselves.
-var remedies = map[proto.Error]string{
-	proto.ErrUnknownTable:         "The table does not exist. Create it, or move its rows to quarantine with `set-aside`.",
-	proto.ErrUnknownDatabase:      "The database does not exist. Create it and the table, or move the rows to quarantine with `set-aside`.",
-	proto.ErrAccessDenied:         "The proxy's account lacks a grant. Give it the one that the error names.",
-	proto.ErrRequiredPassword:     wrongCredentials,
-	proto.ErrAuthenticationFailed: wrongCredentials,
-	proto.ErrUnknownSetting:       "ClickHouse does not know a setting. Correct it under [[tables]] and restart.",
+// remedy returns what an operator can do about an error that does not pass by itself, or "".
+func remedy(err error) string {
+	gateway, _ := errors.AsType[*clickhouse.GatewayError](err)
+	switch code := clickhouse.Code(err); {
+	case code == proto.ErrUnknownTable:
+		return "The table does not exist. Create it, or move its rows to quarantine with `set-aside`."
+	case code == proto.ErrUnknownDatabase:
+		return "The database does not exist. Create it and the table, or move the rows to quarantine with `set-aside`."
+	case code == proto.ErrAccessDenied:
+		return "The proxy's account lacks a grant. Give it the one that the error names."
+	case clickhouse.Has(code, clickhouse.WrongCredentials):
+		return "ClickHouse refuses the proxy's account. Correct clickhouse.user or its password, and send SIGHUP."
+	case code == proto.ErrUnknownSetting:
+		return "ClickHouse does not know a setting. Correct it under [[tables]] and restart."
+	case code == proto.ErrSettingConstraintViolation || code == proto.ErrReadonly:
+		return "The profile of the proxy's account forbids what shipping needs. Allow the setting that the error names."
+	case code == proto.ErrSyntaxError || errors.Is(err, clickhouse.ErrNoSummary),
+		gateway != nil && gateway.Status < http.StatusInternalServerError && gateway.Status != http.StatusTooManyRequests:
+		return "Something between the proxy and ClickHouse refuses or changes its inserts. " +
+			"It must pass a chunked POST with Content-Encoding: zstd, and the reply's X-ClickHouse headers. Try it with `check --prove`."
+	}
+	return ""
 }
 
-const wrongCredentials = "ClickHouse refuses the proxy's account. Correct clickhouse.user or its password, and send SIGHUP."
-
 func tableHealth(t report.Table, reachable bool) (health, advice string) {
-	remedy := ""
-	if len(t.Errors) > 0 && t.Errors[0].LastMessage == t.LastError {
-		remedy = remedies[proto.Error(t.Errors[0].Code)]
-	}
 	switch {
-	case remedy != "":
-		return report.Attention, remedy
+	case t.Advice != "":
+		return report.Attention, t.Advice
 	case t.DamagedBytes > 0:
 		return report.Attention, "Bytes were damaged on disk. See `quarantine list`, and check the disk."
 	case t.QuarantinedRows > 0:

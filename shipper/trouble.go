@@ -18,6 +18,8 @@ const (
 	maxErrorGroups = 16
 	// logAgainAfter keeps a lasting fault to a few lines.
 	logAgainAfter = 5 * time.Minute
+	// duplicateShownFor is how long a possible duplicate keeps the status from saying exactly-once.
+	duplicateShownFor = time.Hour
 )
 
 // trouble is what has gone wrong with a table, for its status.
@@ -26,7 +28,14 @@ type trouble struct {
 	last       string
 	groups     []report.ErrorGroup
 	duplicates int64
-	logged     map[string]time.Time
+	// lastDuplicate is the query id of the latest, and duplicateTime when it was counted.
+	lastDuplicate string
+	duplicateTime time.Time
+	// unshared is an endpoint that leads to servers that share no tokens, or "".
+	unshared string
+	// advice is set if the last error does not pass by itself.
+	advice string
+	logged map[string]time.Time
 	// announced means that the log says that the table is stalled.
 	announced bool
 }
@@ -35,7 +44,7 @@ type trouble struct {
 func (t *trouble) waiting(err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.last = err.Error()
+	t.last, t.advice = err.Error(), remedy(err)
 }
 
 // count adds a failure to its group.
@@ -54,10 +63,19 @@ func (t *trouble) count(err error) {
 	t.groups = slices.Insert(t.groups[:min(len(t.groups), maxErrorGroups-1)], 0, group)
 }
 
-func (t *trouble) duplicate() {
+func (t *trouble) duplicate(queryID string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.duplicates++
+	t.lastDuplicate, t.duplicateTime = queryID, time.Now()
+}
+
+func (t *trouble) setUnshared(endpoint *clickhouse.Endpoint, unshared bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.unshared = ""; unshared {
+		t.unshared = endpoint.String()
+	}
 }
 
 // worthLogging reports whether this kind of event has not been logged lately.
@@ -75,11 +93,23 @@ func (t *trouble) worthLogging(kind string, code proto.Error) bool {
 	return true
 }
 
+// fill adds to a table that has its guarantee from the catalog.
 func (t *trouble) fill(table *report.Table) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	table.LastError, table.PossibleDuplicates = t.last, t.duplicates
-	table.Errors = append([]report.ErrorGroup{}, t.groups...)
+	table.Errors, table.Advice = append([]report.ErrorGroup{}, t.groups...), t.advice
+	weaken := func(problem, fix string) {
+		table.Guarantee, table.Risks = report.AtLeastOnce, append(slices.Clip(table.Risks), report.Risk{Problem: problem, Fix: fix})
+	}
+	if t.unshared != "" {
+		weaken(t.unshared+" has lately led to several servers that are not known to share this table's tokens",
+			"list each server in clickhouse.url; or use a replicated table, and GRANT SELECT ON system.replicas")
+	}
+	if table.Guarantee == report.ExactlyOnce && time.Since(t.duplicateTime) < duplicateShownFor {
+		weaken("the insert "+t.lastDuplicate+" was sent again when its token could not be relied on, as after a restart of a plain server",
+			"look for its rows twice in the table; a replicated table keeps its tokens through a restart")
+	}
 }
 
 func (w *worker) failed(err error) {
@@ -98,7 +128,7 @@ func (w *worker) succeeded() {
 	w.backoff.Reset()
 	w.queue.SetStalled(false)
 	w.trouble.mu.Lock()
-	w.trouble.last = ""
+	w.trouble.last, w.trouble.advice = "", ""
 	w.trouble.mu.Unlock()
 	if w.trouble.announced {
 		w.trouble.announced = false

@@ -27,7 +27,7 @@ type worker struct {
 	started bool
 	trouble trouble
 
-	// The rest belongs to the holder of busy.
+	// The rest belongs to the holder of busy, and only the worker's own goroutine changes hung.
 	backoff     *backoff.ExponentialBackOff
 	delivery    delivery
 	lastShipped time.Time
@@ -35,6 +35,16 @@ type worker struct {
 	stalled bool
 	// avoid are the features that a server has refused us.
 	avoid insert.Feature
+	// maxCost is insert.Options.MaxCost. It halves when a piece is too large, and grows slowly.
+	maxCost int64
+	// blamed is state.blamed.
+	blamed int
+	// columnMissingSince is when the wait for a column began. All segments share one wait.
+	columnMissingSince time.Time
+	// sites are where each node last said that the table's rows land.
+	sites map[string]site
+	// hung means that the last INSERT got no reply in its time.
+	hung bool
 	// windowsAdded is when we last tried to turn deduplication on.
 	windowsAdded time.Time
 }
@@ -42,7 +52,7 @@ type worker struct {
 func newWorker(s *shared, q *wal.Queue) *worker {
 	w := &worker{
 		shared: s, queue: q, log: s.log.With().Stringer("table", q.Table()).Logger(),
-		retry: make(chan struct{}, 1), busy: make(chan struct{}, 1), backoff: backoff.NewExponentialBackOff(),
+		retry: make(chan struct{}, 1), busy: make(chan struct{}, 1), backoff: backoff.NewExponentialBackOff(), sites: map[string]site{},
 	}
 	w.backoff.MaxInterval = s.config.Shipping.MaxBackoff.Std()
 	w.backoff.InitialInterval = min(firstBackoff, w.backoff.MaxInterval)
@@ -92,7 +102,9 @@ func (w *worker) run(ctx context.Context) {
 		case <-w.retry:
 		default:
 		}
+		freeSlot := w.slots.take(ctx, w.hung)
 		delay, err := w.shipOldest(ctx)
+		freeSlot()
 		endTurn()
 		if err == nil || ctx.Err() != nil {
 			continue
@@ -175,7 +187,7 @@ func (w *worker) deliver(ctx context.Context) error {
 		}
 		result, err := w.deliverPiece(ctx, head)
 		if result == left {
-			w.delivery.stage, w.delivery.attempts = unsent, 0
+			w.delivery.front = front{stage: inDoubt}
 		}
 		if err != nil {
 			return err

@@ -16,11 +16,13 @@ import (
 	"time"
 
 	"github.com/rs/zerolog"
+	"golang.org/x/sync/semaphore"
 )
 
 const (
-	probeDownEvery = 500 * time.Millisecond
-	probeUpEvery   = 5 * time.Second
+	probeEvery = 500 * time.Millisecond
+	// maxQueries bounds our own small queries in flight, and apart from those, the ones that check callers.
+	maxQueries = 16
 )
 
 // Credentials are a ClickHouse account.
@@ -33,13 +35,15 @@ type Options struct {
 	Account Credentials
 	TLS     *tls.Config
 	// Connect returns what answers at a URL. If it is nil, that is the real server.
-	Connect func(*url.URL) Receiver
+	Connect func(*url.URL) Server
 }
 
 // Cluster is the configured endpoints.
 type Cluster struct {
 	log   zerolog.Logger
 	setup atomic.Pointer[setup]
+
+	ownQueries, callersQueries *semaphore.Weighted
 
 	mu        sync.Mutex
 	recovered chan struct{}
@@ -53,7 +57,7 @@ type setup struct {
 
 // NewCluster returns a cluster whose endpoints count as up until they are found down.
 func NewCluster(options Options, log zerolog.Logger) *Cluster {
-	c := &Cluster{log: log, recovered: make(chan struct{})}
+	c := &Cluster{log: log, recovered: make(chan struct{}), ownQueries: semaphore.NewWeighted(maxQueries), callersQueries: semaphore.NewWeighted(maxQueries)}
 	c.Reconfigure(options)
 	return c
 }
@@ -127,19 +131,17 @@ func (c *Cluster) Probe(ctx context.Context) {
 	probes.Wait()
 }
 
-// Run keeps the endpoints' health current until ctx ends.
+// Run pings each endpoint once, and from then on those that are down or suspect, until ctx ends.
+// One that is up is left alone, since a ping would keep an idle cloud service from sleeping.
 func (c *Cluster) Run(ctx context.Context) {
 	var probes sync.WaitGroup
 	defer probes.Wait()
-	ticker := time.NewTicker(probeDownEvery)
+	ticker := time.NewTicker(probeEvery)
 	defer ticker.Stop()
 	for {
 		for _, e := range c.Endpoints() {
-			if e.needsProbe() && e.probing.CompareAndSwap(false, true) {
-				probes.Go(func() {
-					defer e.probing.Store(false)
-					_ = e.Ping(ctx) // the endpoint keeps the result
-				})
+			if e.needsProbe() {
+				probes.Go(func() { _ = e.Ping(ctx) }) // the endpoint keeps the result
 			}
 		}
 		select {

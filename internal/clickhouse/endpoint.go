@@ -12,6 +12,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/singleflight"
+
 	"github.com/chproxy-wal/chproxy-wal/internal/ops/report"
 )
 
@@ -22,11 +24,12 @@ type Endpoint struct {
 	cluster *Cluster
 	url     url.URL
 	id      string
-	server  Receiver
+	server  Server
 
-	health   atomic.Pointer[health]
-	lastPing atomic.Int64
-	probing  atomic.Bool
+	health atomic.Pointer[health]
+	// trusted is set by a ping, and cleared by a request that got no proper reply.
+	trusted atomic.Bool
+	pings   singleflight.Group
 }
 
 type health struct {
@@ -34,7 +37,7 @@ type health struct {
 	err   error
 }
 
-func newEndpoint(c *Cluster, u *url.URL, connect func(*url.URL) Receiver) *Endpoint {
+func newEndpoint(c *Cluster, u *url.URL, connect func(*url.URL) Server) *Endpoint {
 	e := &Endpoint{cluster: c, url: url.URL{Scheme: u.Scheme, Host: u.Host, Path: strings.TrimSuffix(u.Path, "/")}}
 	e.id = fmt.Sprintf("%.4x", sha256.Sum256([]byte(e.String())))
 	e.health.Store(&health{since: time.Now()})
@@ -57,7 +60,7 @@ func (e *Endpoint) String() string { return e.url.String() }
 func (e *Endpoint) ID() string { return e.id }
 
 // Server is what answers at the endpoint.
-func (e *Endpoint) Server() Receiver { return e.server }
+func (e *Endpoint) Server() Server { return e.server }
 
 // Transport reaches the server. It adds no credentials.
 func (e *Endpoint) Transport() http.RoundTripper { return e.cluster.setup.Load().transport }
@@ -77,21 +80,26 @@ func (e *Endpoint) Report() report.Endpoint {
 
 // Suspect has the endpoint probed soon. One broken connection does not make a server down; only
 // a failed ping does.
-func (e *Endpoint) Suspect() { e.lastPing.Store(0) }
+func (e *Endpoint) Suspect() { e.trusted.Store(false) }
 
-func (e *Endpoint) needsProbe() bool {
-	return e.Err() != nil || time.Since(time.Unix(0, e.lastPing.Load())) >= probeUpEvery
-}
+func (e *Endpoint) needsProbe() bool { return e.Err() != nil || !e.trusted.Load() }
 
-// Ping asks the server whether it is there, and keeps the answer as its health.
+// Ping asks the server whether it is there, and keeps the answer as its health. Callers who come
+// while a ping is under way share it.
 func (e *Endpoint) Ping(ctx context.Context) error {
-	reaching, cancel := context.WithTimeout(ctx, pingTimeout)
-	defer cancel()
-	err := e.server.Reach(reaching)
-	if ctx.Err() != nil {
+	select {
+	case result := <-e.pings.DoChan("", func() (any, error) { return nil, e.ping() }):
+		return result.Err
+	case <-ctx.Done():
 		return ctx.Err()
 	}
-	e.lastPing.Store(time.Now().UnixNano())
+}
+
+func (e *Endpoint) ping() error {
+	ctx, cancel := context.WithTimeout(context.Background(), pingTimeout)
+	defer cancel()
+	e.trusted.Store(true)
+	err := e.server.Reach(ctx)
 	if err != nil {
 		err = fmt.Errorf("ClickHouse at %s is unreachable: %w", e, err)
 	}

@@ -1,6 +1,7 @@
 package clickhouse
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -29,6 +30,14 @@ func NewException(code proto.Error, text string) *Exception {
 
 func (e *Exception) Error() string { return e.Message }
 
+// GatewayError is a reply that is neither a success nor an exception, and so not ClickHouse's own.
+type GatewayError struct {
+	Status  int
+	Message string
+}
+
+func (e *GatewayError) Error() string { return e.Message }
+
 var (
 	codePattern = regexp.MustCompile(`(?m)^Code: (\d+)\. `)
 	namePattern = regexp.MustCompile(`\(([A-Z][A-Z0-9_]+)\)(?: \(version .*)?$`)
@@ -52,6 +61,11 @@ func Code(err error) proto.Error {
 
 func exceptionOf(response *http.Response, body []byte) *Exception {
 	code, _ := strconv.Atoi(response.Header.Get("X-ClickHouse-Exception-Code"))
+	// From 23.9 to 25.10 an error in a JSON format comes wrapped, if the profile insists.
+	var wrapped struct{ Exception string }
+	if response.StatusCode != http.StatusOK && json.Unmarshal(body, &wrapped) == nil && wrapped.Exception != "" {
+		body = []byte(wrapped.Exception)
+	}
 	if match := codePattern.FindSubmatch(body); code == 0 && match != nil {
 		code, _ = strconv.Atoi(string(match[1]))
 	}

@@ -8,7 +8,10 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
+
+	"github.com/ClickHouse/ch-go/proto"
 )
 
 // maxReply bounds the reply to a query of ours; the widest tables describe themselves in far less.
@@ -25,6 +28,15 @@ type Query struct {
 
 // Query returns the whole reply. The error is an *Exception if the server gave one.
 func (e *Endpoint) Query(ctx context.Context, q Query) ([]byte, error) {
+	// Callers' questions have their own bound, so that a flood of logins cannot hold up delivery.
+	slots := e.cluster.ownQueries
+	if q.As != nil {
+		slots = e.cluster.callersQueries
+	}
+	if err := slots.Acquire(ctx, 1); err != nil {
+		return nil, fmt.Errorf("waiting to ask %s: %w", e, err)
+	}
+	defer slots.Release(1)
 	request, err := e.newRequest(ctx, q.Params, strings.NewReader(q.SQL), q.As)
 	if err != nil {
 		return nil, err
@@ -36,19 +48,23 @@ func (e *Endpoint) Query(ctx context.Context, q Query) ([]byte, error) {
 	return body, err
 }
 
-// Select runs a query and decodes its rows by their column names.
-func Select[Row any](ctx context.Context, e *Endpoint, sql string) ([]Row, error) {
-	body, err := e.Query(ctx, Query{SQL: sql + " FORMAT JSONEachRow", Params: url.Values{
-		"wait_end_of_query":                       {"1"},
-		"output_format_json_quote_64bit_integers": {"0"},
-		"output_format_json_array_of_rows":        {"0"},
-		// A typed header must spell each type exactly as the server does inside.
-		"print_pretty_type_names":     {"0"},
-		"describe_include_subcolumns": {"0"},
-		"describe_compact_output":     {"0"},
-	}})
-	if err != nil {
-		return nil, err
+// Select runs a query and decodes its rows by their column names. Its settings are in the
+// statement, where no gateway strips them. One that the account's profile forbids is left out.
+func Select[Row any](ctx context.Context, e *Endpoint, sql string, settings ...Setting) ([]Row, error) {
+	settings = append(settings, Setting{"output_format_json_quote_64bit_integers", "0"},
+		Setting{"output_format_json_array_of_rows", "0"}, Setting{"http_write_exception_in_output_format", "0"})
+	var body []byte
+	for {
+		var err error
+		body, err = e.Query(ctx, Query{SQL: sql + " FORMAT JSONEachRow" + settingsClause(settings), Params: url.Values{"wait_end_of_query": {"1"}}})
+		if err == nil {
+			break
+		}
+		forbidden := slices.IndexFunc(settings, func(s Setting) bool { return strings.Contains(err.Error(), s.Name) })
+		if Code(err) != proto.ErrSettingConstraintViolation || forbidden < 0 {
+			return nil, err
+		}
+		settings = slices.Delete(settings, forbidden, forbidden+1)
 	}
 	var rows []Row
 	for decoder := json.NewDecoder(bytes.NewReader(body)); decoder.More(); {
@@ -104,7 +120,7 @@ func (e *Endpoint) do(request *http.Request) (http.Header, []byte, error) {
 		return nil, nil, fmt.Errorf("the reply of %s broke off: %w", e, err)
 	case response.StatusCode != http.StatusOK:
 		e.Suspect()
-		return nil, nil, fmt.Errorf("%s answered %s: %s", e, response.Status, excerpt(body, 200))
+		return nil, nil, &GatewayError{response.StatusCode, fmt.Sprintf("%s answered %s: %s", e, response.Status, excerpt(body, 200))}
 	case len(body) > maxReply:
 		return nil, nil, fmt.Errorf("the reply of %s is longer than %d bytes", e, maxReply)
 	}

@@ -24,3 +24,25 @@ func QuoteTable(database, name string) string { return QuoteName(database) + "."
 
 // QuoteString returns text as an SQL string literal.
 func QuoteString(text string) string { return "'" + stringEscapes.Replace(text) + "'" }
+
+func quoteStrings(texts []string) string {
+	quoted := make([]string, len(texts))
+	for i, text := range texts {
+		quoted[i] = QuoteString(text)
+	}
+	return strings.Join(quoted, ", ")
+}
+
+// Setting is one entry of a SETTINGS clause.
+type Setting struct{ Name, Value string }
+
+func settingsClause(settings []Setting) string {
+	if len(settings) == 0 {
+		return ""
+	}
+	entries := make([]string, len(settings))
+	for i, s := range settings {
+		entries[i] = QuoteName(s.Name) + " = " + QuoteString(s.Value)
+	}
+	return " SETTINGS " + strings.Join(entries, ", ")
+}

@@ -71,6 +71,7 @@ type Shipping struct {
 	MaxBackoff          Duration `toml:"max_backoff"`
 	Timeout             Duration `toml:"timeout"`
 	LogFlushDelay       Duration `toml:"log_flush_delay"`
+	ColumnWait          Duration `toml:"column_wait"`
 	VerdictTimeout      Duration `toml:"verdict_timeout"`
 	EnableDeduplication bool     `toml:"enable_deduplication"`
 	DeduplicationWindow int      `toml:"deduplication_window"`
@@ -155,6 +156,7 @@ func Default() *Config {
 			MaxBackoff:          Duration(10 * time.Second),
 			Timeout:             Duration(5 * time.Minute),
 			LogFlushDelay:       Duration(8 * time.Second),
+			ColumnWait:          Duration(time.Minute),
 			VerdictTimeout:      Duration(20 * time.Second),
 			DeduplicationWindow: 10000,
 		},

@@ -31,6 +31,7 @@ func (c *Config) validate() error {
 		positive("shipping.interval", c.Shipping.Interval),
 		positive("shipping.max_backoff", c.Shipping.MaxBackoff),
 		positive("shipping.timeout", c.Shipping.Timeout),
+		positive("shipping.column_wait", c.Shipping.ColumnWait),
 		positive("shipping.verdict_timeout", c.Shipping.VerdictTimeout),
 		positive("shipping.deduplication_window", c.Shipping.DeduplicationWindow),
 		positive("idempotency.max_keys", c.Idempotency.MaxKeys),

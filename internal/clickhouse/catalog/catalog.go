@@ -21,6 +21,7 @@ import (
 
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
 	"github.com/chproxy-wal/chproxy-wal/internal/ops/report"
+	"github.com/chproxy-wal/chproxy-wal/internal/vfs"
 	"github.com/chproxy-wal/chproxy-wal/segment"
 )
 
@@ -42,6 +43,8 @@ var ErrUnavailable = errors.New("the table's schema has not been seen yet, and C
 // Options configure a Catalog.
 type Options struct {
 	Dir string
+	// FS is nil for the real disk.
+	FS vfs.FS
 	// Database replaces the account's default database.
 	Database  string
 	MaxTables int
@@ -71,13 +74,14 @@ type slot struct {
 // check is one answer of a server. Its time is that of the question.
 type check struct {
 	table    *Table
+	history  history
 	endpoint string
 	time     time.Time
 }
 
 // New returns a catalog that keeps its files in options.Dir.
 func New(cluster *clickhouse.Cluster, options Options) (*Catalog, error) {
-	c := &Catalog{options: options, cluster: cluster, disk: disk{options.Dir, options.Log}}
+	c := &Catalog{options: options, cluster: cluster, disk: disk{vfs.OrOS(options.FS), options.Dir, options.Log}}
 	c.disk.prune(options.MaxTables)
 	c.home.Store(c.disk.readHome())
 	var err error
@@ -92,11 +96,10 @@ func (c *Catalog) slot(name segment.Table) *slot {
 	if s, ok := c.tables.Get(name); ok {
 		return s
 	}
-	table := c.disk.read(name)
-	if table == nil {
-		return nil
+	if stored := c.disk.read(name); stored != nil {
+		return c.add(stored)
 	}
-	return c.add(&check{table: table, time: time.Unix(0, 0)})
+	return nil
 }
 
 func (c *Catalog) add(first *check) *slot {
@@ -196,32 +199,50 @@ func (c *Catalog) load(endpoint *clickhouse.Endpoint, name segment.Table) (*chec
 	ctx, cancel := context.WithTimeout(context.Background(), loadTimeout)
 	defer cancel()
 	k := &check{endpoint: endpoint.ID(), time: time.Now()}
-	facts, err := c.readFacts(ctx, endpoint, name)
+	facts, source, err := c.readFacts(ctx, endpoint, name)
 	if err != nil {
 		if clickhouse.ClosedToUs(err) {
 			c.tables.Remove(name)
 		}
 		return nil, err
 	}
-	var before check
-	s := c.slot(name)
-	if s != nil {
-		before = *s.current.Load()
+	before, changed, err := c.store(k, facts, source)
+	if err != nil {
+		return nil, fmt.Errorf("reading the schema of %s: %w", name, err)
 	}
-	if k.table = before.table; k.table == nil || !reflect.DeepEqual(k.table.Facts, facts) {
-		if k.table, err = newTable(facts); err != nil {
-			return nil, fmt.Errorf("reading the schema of %s: %w", name, err)
-		}
-		c.disk.write(facts)
+	if changed {
+		c.disk.write(k)
 	}
-	if s == nil {
-		s = c.add(k)
-	}
-	s.current.Store(k)
 	if before.endpoint == "" || before.table.Guarantee() != k.table.Guarantee() {
 		c.logGuarantee(k.table)
 	}
 	return k, nil
+}
+
+// store completes k and makes it the table's current check. It returns the one that it replaces.
+func (c *Catalog) store(k *check, facts Facts, source clickhouse.TableInfo) (before *check, changed bool, err error) {
+	s := c.slot(facts.Name)
+	// Two endpoints may answer at once, and the history needs what each has said.
+	for {
+		if before = new(check); s != nil {
+			before = s.current.Load()
+		}
+		k.history, changed = before.history.after(source)
+		facts.Retired = k.history.Retired
+		if k.table = before.table; k.table == nil || !reflect.DeepEqual(k.table.Facts, facts) {
+			if k.table, err = newTable(facts); err != nil {
+				return nil, false, err
+			}
+			changed = true
+		}
+		if s == nil {
+			if s = c.add(k); s.current.Load() == k {
+				return before, changed, nil
+			}
+		} else if s.current.CompareAndSwap(before, k) {
+			return before, changed, nil
+		}
+	}
 }
 
 func (c *Catalog) logGuarantee(table *Table) {

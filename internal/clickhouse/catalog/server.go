@@ -2,12 +2,10 @@ package catalog
 
 import (
 	"context"
+	"regexp"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
-
-	"github.com/ClickHouse/ch-go/proto"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
 	"github.com/chproxy-wal/chproxy-wal/internal/format"
@@ -18,21 +16,48 @@ const serverTrustFor = 10 * time.Second
 
 // Server is what a server says of itself to our account.
 type Server struct {
-	Version  string `json:"version"`
-	Zone     string `json:"zone"`
-	Database string `json:"database"`
+	clickhouse.Account
 	// Profile holds the account's parse settings.
 	Profile map[string]string `json:"profile"`
-	// Formats are those that it reads.
-	Formats []string `json:"formats"`
-	// Settings are the names of those that steer inserts; which exist depends on the version.
-	Settings []string `json:"settings"`
-	// Windows are its defaults for the deduplication settings of MergeTree tables.
-	Windows map[string]int `json:"windows"`
+	// Steering holds the settings that steer inserts. Which exist depends on the version.
+	Steering map[string]clickhouse.ProfileSetting `json:"steering"`
+	// Windows are its defaults for the deduplication settings of tables, as far as we may read them.
+	Windows map[string]int `json:"window_defaults"`
 }
 
 // Reads reports whether the server has an input format.
 func (s *Server) Reads(name string) bool { return slices.Contains(s.Formats, name) }
+
+// KnowsPlainWindow reports whether the account may read the default window of a table that is not replicated.
+func (s *Server) KnowsPlainWindow() bool {
+	_, known := s.Windows[plainWindow]
+	return known
+}
+
+// Nearest returns the value nearest to the wanted one that the account's profile allows for a
+// setting, and whether a statement may name the setting at all.
+func (s *Server) Nearest(name, wanted string) (value string, settable bool) {
+	setting, exists := s.Steering[name]
+	if !exists {
+		return wanted, false
+	} else if setting.Fixed {
+		return setting.Value, false
+	}
+	number, _ := strconv.ParseFloat(wanted, 64) // only numbers have bounds
+	if least, err := strconv.ParseFloat(setting.Min, 64); err == nil && number < least {
+		return setting.Min, true
+	}
+	if most, err := strconv.ParseFloat(setting.Max, 64); err == nil && number > most {
+		return setting.Max, true
+	}
+	return wanted, true
+}
+
+// Forbids reports whether the account's profile keeps a setting from having the wanted value.
+func (s *Server) Forbids(name, wanted string) bool {
+	value, _ := s.Nearest(name, wanted)
+	return value != wanted
+}
 
 type serverSlot struct {
 	*Server
@@ -75,7 +100,7 @@ func (c *Catalog) readServer(ctx context.Context, endpoint *clickhouse.Endpoint)
 		ctx, cancel := context.WithTimeout(context.Background(), loadTimeout)
 		defer cancel()
 		asked, user := time.Now(), c.cluster.Account().User
-		server, err := askServer(ctx, endpoint)
+		server, err := askServer(ctx, endpoint.Server())
 		if err != nil {
 			return nil, err
 		}
@@ -95,47 +120,42 @@ func (c *Catalog) readServer(ctx context.Context, endpoint *clickhouse.Endpoint)
 	}
 }
 
-type setting struct {
-	Name    string `json:"name"`
-	Value   string `json:"value"`
-	Changed uint8  `json:"changed"`
-}
+var steersInserts = regexp.MustCompile(clickhouse.SteersInserts)
 
-func askServer(ctx context.Context, endpoint *clickhouse.Endpoint) (*Server, error) {
-	server, err := clickhouse.SelectOne[Server](ctx, endpoint,
-		"SELECT version() AS version, timezone() AS zone, currentDatabase() AS database,"+
-			" (SELECT arraySort(groupArray(name)) FROM system.formats WHERE is_input) AS formats")
-	if err != nil {
-		return nil, err
-	}
+func askServer(ctx context.Context, describer clickhouse.Describer) (*Server, error) {
 	parse := format.ProfileSettings()
-	quoted := make([]string, len(parse))
-	for i, name := range parse {
-		quoted[i] = clickhouse.QuoteString(name)
-	}
-	const steersInserts = "match(name, 'insert|dedup|^input_format_(binary|max_block)')"
-	settings, err := clickhouse.Select[setting](ctx, endpoint, "SELECT name, value, changed FROM system.settings WHERE changed OR "+
-		steersInserts+" OR has(["+strings.Join(quoted, ", ")+"], name) ORDER BY name")
+	account, err := describer.Account(ctx, parse)
 	if err != nil {
 		return nil, err
 	}
-	server.Profile = map[string]string{}
-	for _, s := range settings {
-		server.Settings = append(server.Settings, s.Name)
-		// Only these are kept: another setting could hold a secret, and all of this goes to disk.
-		if slices.Contains(parse, s.Name) || s.Changed != 0 && format.IsParseSetting(s.Name) {
+	server := &Server{Account: account, Profile: map[string]string{}, Steering: map[string]clickhouse.ProfileSetting{}}
+	// Only these are kept: another setting could hold a secret, and all of this goes to disk.
+	server.Settings = nil
+	for _, s := range account.Settings {
+		if slices.Contains(parse, s.Name) || s.Changed && format.IsParseSetting(s.Name) {
 			server.Profile[s.Name] = s.Value
 		}
+		if steersInserts.MatchString(s.Name) {
+			server.Steering[s.Name] = s
+		}
 	}
+	server.Windows, err = readWindows(ctx, describer, "")
+	return server, err
+}
 
-	// An account that may not read the defaults gets the lowest that ClickHouse has shipped with.
-	server.Windows = map[string]int{replicatedWindow: 100, replicatedSeconds: 3600}
-	windows, err := clickhouse.Select[setting](ctx, endpoint, "SELECT name, value FROM system.merge_tree_settings WHERE name LIKE '%deduplication_window%'")
-	if err != nil && clickhouse.Code(err) != proto.ErrAccessDenied {
-		return nil, err
+// readWindows leaves out the defaults that the account may not read.
+func readWindows(ctx context.Context, describer clickhouse.Describer, cluster string) (map[string]int, error) {
+	windows := map[string]int{}
+	for _, names := range [][]string{{plainWindow}, {replicatedWindow, replicatedSeconds}} {
+		defaults, err := describer.WindowDefaults(ctx, cluster, names[0] == replicatedWindow)
+		if err != nil && !clickhouse.ClosedToUs(err) {
+			return nil, err
+		}
+		for _, name := range names {
+			if value, ok := defaults[name]; ok {
+				windows[name] = value
+			}
+		}
 	}
-	for _, s := range windows {
-		server.Windows[s.Name], _ = strconv.Atoi(s.Value) // anything else counts as no window
-	}
-	return &server, nil
+	return windows, nil
 }

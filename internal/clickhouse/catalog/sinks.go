@@ -3,15 +3,12 @@ package catalog
 import (
 	"context"
 	"fmt"
-	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/ClickHouse/ch-go/proto"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
-	"github.com/chproxy-wal/chproxy-wal/internal/format/chtype"
 	"github.com/chproxy-wal/chproxy-wal/segment"
 )
 
@@ -27,14 +24,27 @@ const (
 // Sink is a table that an insert's rows reach.
 type Sink struct {
 	Name segment.Table `json:"table"`
+	// Cluster is set for a table on the shards of a Distributed table. The other fields then tell
+	// the worst of its shards.
+	Cluster string `json:"cluster,omitempty"`
 	// Engine is empty if our account cannot see the table.
 	Engine       string `json:"engine"`
 	PartitionKey string `json:"partition_key,omitempty"`
 	// Window is how many blocks the table remembers, and Seconds for how long, if that is bounded.
 	Window  int `json:"window,omitempty"`
 	Seconds int `json:"seconds,omitempty"`
-	// KeeperPath is the same on the replicas of one shard. It is empty if it cannot be read.
-	KeeperPath string `json:"keeper_path,omitempty"`
+	// WindowUnread means that it follows a default of the server that our account may not read.
+	WindowUnread bool `json:"window_unread,omitempty"`
+	// KeeperPathReadable means that our account can tell whether two servers are replicas of it.
+	KeeperPathReadable bool `json:"keeper_path_readable,omitempty"`
+	// Async means that the table's own setting makes inserts into it asynchronous.
+	Async bool `json:"async,omitempty"`
+	// FedTwice means that more than one table or view writes to it.
+	FedTwice bool `json:"fed_twice,omitempty"`
+	// Volatile are the columns, of a view or a Distributed table, that can get another value each time.
+	Volatile []string `json:"volatile,omitempty"`
+	// Sharding is set for a Distributed table.
+	Sharding *Sharding `json:"sharding,omitempty"`
 }
 
 // MergeTree reports whether the sink stores parts.
@@ -46,109 +56,106 @@ func (s Sink) Replicated() bool {
 }
 
 // PassesOn reports whether the sink keeps nothing itself.
-func (s Sink) PassesOn() bool { return s.Engine == "Null" || s.Engine == "MaterializedView" }
+func (s Sink) PassesOn() bool {
+	return s.Engine == "Null" || s.Engine == "MaterializedView" || s.Sharding != nil
+}
 
 // SetWindow returns the statement that gives the sink a deduplication window of so many blocks.
 func (s Sink) SetWindow(blocks int) string {
-	name := plainWindow
+	name, onCluster := plainWindow, ""
 	if s.Replicated() {
 		name = replicatedWindow
 	}
-	return fmt.Sprintf("ALTER TABLE %s MODIFY SETTING %s = %d", clickhouse.QuoteTable(s.Name.Database, s.Name.Name), name, blocks)
+	if s.Cluster != "" {
+		onCluster = " ON CLUSTER " + clickhouse.QuoteString(s.Cluster)
+	}
+	return fmt.Sprintf("ALTER TABLE %s%s MODIFY SETTING %s = %d", clickhouse.QuoteTable(s.Name.Database, s.Name.Name), onCluster, name, blocks)
 }
 
-type tableRow struct {
-	UUID          string   `json:"uuid"`
-	Engine        string   `json:"engine"`
-	EngineFull    string   `json:"engine_full"`
-	PartitionKey  string   `json:"partition_key"`
-	Create        string   `json:"create"`
-	ViewDatabases []string `json:"dependencies_database"`
-	ViewNames     []string `json:"dependencies_table"`
+// walk follows an insert's rows from its table through views and shards.
+type walk struct {
+	server clickhouse.Server
+	sinks  []Sink
+	// windows and shards are by cluster, with "" for the node itself.
+	windows map[string]map[string]int
+	shards  map[string]*Sharding
+	// source is the row of the first table, if it is visible.
+	source clickhouse.TableInfo
 }
 
-func readSinks(ctx context.Context, endpoint *clickhouse.Endpoint, name segment.Table, server *Server) ([]Sink, error) {
-	sinks := []Sink{{Name: name}}
-	for i := 0; i < min(len(sinks), maxSinks); i++ {
-		next, err := sinks[i].read(ctx, endpoint, server)
-		if err != nil && clickhouse.Code(err) != proto.ErrAccessDenied {
+func readSinks(ctx context.Context, server clickhouse.Server, name segment.Table, windows map[string]int) (*walk, error) {
+	w := &walk{server: server, sinks: []Sink{{Name: name}}, windows: map[string]map[string]int{"": windows}, shards: map[string]*Sharding{}}
+	for i := 0; i < min(len(w.sinks), maxSinks); i++ {
+		next, err := w.read(ctx, &w.sinks[i])
+		// Trouble on the shards must not keep the table from being described: rows are accepted meanwhile.
+		if err != nil && clickhouse.Code(err) != proto.ErrAccessDenied && (w.sinks[i].Cluster == "" || clickhouse.Code(err) == 0) {
 			return nil, err
 		}
-		// The server lists views in no fixed order, which must not look like a change.
-		slices.SortFunc(next, func(a, b segment.Table) int { return strings.Compare(a.String(), b.String()) })
-		for _, table := range next {
-			if !slices.ContainsFunc(sinks, func(s Sink) bool { return s.Name == table }) {
-				sinks = append(sinks, Sink{Name: table})
+		for _, sink := range next {
+			if at := slices.IndexFunc(w.sinks, func(s Sink) bool { return s.Name == sink.Name && s.Cluster == sink.Cluster }); at >= 0 {
+				w.sinks[at].FedTwice = true
+			} else {
+				w.sinks = append(w.sinks, sink)
 			}
 		}
 	}
-	return sinks, nil
+	return w, nil
 }
 
-// read fills in the sink and returns the tables that it passes rows on to.
-func (s *Sink) read(ctx context.Context, endpoint *clickhouse.Endpoint, server *Server) (next []segment.Table, err error) {
-	database, name := clickhouse.QuoteString(s.Name.Database), clickhouse.QuoteString(s.Name.Name)
-	rows, err := clickhouse.Select[tableRow](ctx, endpoint,
-		"SELECT uuid, engine, engine_full, partition_key, if(engine = 'MaterializedView', create_table_query, '') AS `create`,"+
-			" dependencies_database, dependencies_table FROM system.tables WHERE database = "+database+" AND name = "+name)
+// read fills in the sink and returns those that it passes rows on to.
+func (w *walk) read(ctx context.Context, s *Sink) (next []Sink, err error) {
+	if s.Name.Database == "" {
+		// Each replica has a database of its own for it.
+		return nil, nil
+	}
+	rows, err := w.server.Table(ctx, s.Cluster, s.Name)
+	if sharding := w.shards[s.Cluster]; sharding != nil && s.Name == sharding.Target && (err == nil || clickhouse.Code(err) == proto.ErrAllConnectionTriesFailed) {
+		sharding.noteMissing(rows)
+	}
 	if err != nil || len(rows) == 0 {
 		return nil, err
 	}
-	row := rows[0]
-	s.Engine, s.PartitionKey = row.Engine, strings.TrimPrefix(row.PartitionKey, "tuple()")
-	for i := range min(len(row.ViewNames), len(row.ViewDatabases)) {
-		next = append(next, segment.Table{Database: row.ViewDatabases[i], Name: row.ViewNames[i]})
+	if s == &w.sinks[0] {
+		w.source = rows[0]
 	}
+	if w.windows[s.Cluster] == nil {
+		if w.windows[s.Cluster], err = readWindows(ctx, w.server, s.Cluster); err != nil {
+			return nil, err
+		}
+	}
+
+	var targets []segment.Table
+	for i, row := range rows {
+		shard := describe(*s, row, w.windows[s.Cluster])
+		if i == 0 || shard.isWorseThan(*s) {
+			*s = shard
+		}
+		for i := range min(len(row.ViewNames), len(row.ViewDatabases)) {
+			targets = append(targets, segment.Table{Database: row.ViewDatabases[i], Name: row.ViewNames[i]})
+		}
+		if row.Engine == "MaterializedView" {
+			targets = append(targets, viewTarget(row, s.Name))
+		}
+	}
+	// The server lists views in no fixed order, which must not look like a change.
+	slices.SortFunc(targets, func(a, b segment.Table) int { return strings.Compare(a.String(), b.String()) })
+	for _, target := range slices.Compact(targets) {
+		next = append(next, Sink{Name: target, Cluster: s.Cluster})
+	}
+
 	switch {
-	case s.Engine == "MaterializedView":
-		next = append(next, row.target(s.Name))
 	case s.Replicated():
-		s.Window, s.Seconds = row.setting(replicatedWindow, server), row.setting(replicatedSeconds, server)
-		type replica struct {
-			Path string `json:"zookeeper_path"`
-		}
-		replicas, err := clickhouse.Select[replica](ctx, endpoint, "SELECT zookeeper_path FROM system.replicas WHERE database = "+database+" AND table = "+name)
-		if len(replicas) > 0 {
-			s.KeeperPath = replicas[0].Path
-		}
+		found, err := w.server.Locate(ctx, s.Cluster, []segment.Table{s.Name}, true)
+		s.KeeperPathReadable = len(found) > 0 && found[0].KeeperPath != ""
 		return next, err
-	case s.MergeTree():
-		s.Window = row.setting(plainWindow, server)
+	case s.Sharding != nil && s.Cluster == "":
+		w.shards[s.Sharding.Cluster] = s.Sharding
+		s.Sharding.Shards, err = w.server.Shards(ctx, s.Sharding.Cluster)
+		return append(next, Sink{Name: s.Sharding.Target, Cluster: s.Sharding.Cluster}), err
 	}
 	return next, nil
 }
 
-var engineSetting = regexp.MustCompile(`\b(\w+) = '?(\d+)`)
-
-func (row tableRow) setting(name string, server *Server) int {
-	value := server.Windows[name]
-	if at := strings.LastIndex(row.EngineFull, " SETTINGS "); at >= 0 {
-		for _, match := range engineSetting.FindAllStringSubmatch(row.EngineFull[at:], -1) {
-			if match[1] == name {
-				value, _ = strconv.Atoi(match[2]) // past the range it gives the largest
-			}
-		}
-	}
-	return value
-}
-
-const identifier = "(\\w+|`(?:[^`\\\\]|\\\\.)*`)"
-
-var viewTarget = regexp.MustCompile(`^CREATE MATERIALIZED VIEW ` + identifier + `\.` + identifier + ` TO ` + identifier + `\.` + identifier)
-
-// target returns the table that a view writes to. Only recent servers have a column for it.
-func (row tableRow) target(view segment.Table) segment.Table {
-	unquote := func(name string) string {
-		if name[0] == '`' {
-			name, _, _ = chtype.Unquote(name) // the pattern has matched a whole quoted name
-		}
-		return name
-	}
-	if match := viewTarget.FindStringSubmatch(row.Create); match != nil {
-		return segment.Table{Database: unquote(match[3]), Name: unquote(match[4])}
-	}
-	if strings.Trim(row.UUID, "0-") == "" {
-		return segment.Table{Database: view.Database, Name: ".inner." + view.Name}
-	}
-	return segment.Table{Database: view.Database, Name: ".inner_id." + row.UUID}
+func (s Sink) isWorseThan(other Sink) bool {
+	return other.MergeTree() && (!s.MergeTree() || s.Window < other.Window || s.Window == other.Window && !s.Replicated() && other.Replicated())
 }

@@ -16,9 +16,11 @@ import (
 type Facts struct {
 	Name    segment.Table   `json:"table"`
 	Columns []chtype.Column `json:"columns"`
-	// Sinks are the table and then every table that its views write to.
+	// Sinks are the table and then every table that its views and shards write to.
 	Sinks  []Sink  `json:"sinks"`
 	Server *Server `json:"server"`
+	// Retired is for WasRetired. It is stored with the table's history.
+	Retired []string `json:"-"`
 }
 
 // Table is the facts and what follows from them.
@@ -27,6 +29,15 @@ type Table struct {
 	Schema *format.Schema
 	// Verbatim is the layout of the table's verbatim batches.
 	Verbatim *segment.Layout
+	// RowWidth is about the least memory that the server needs for a row, however little of it is stored.
+	RowWidth int64
+
+	Spread Spread
+	// Sharding is set if the rows pass exactly one Distributed table.
+	Sharding *Sharding
+	// VolatileKey are the columns of the table's own sharding key that have a volatile default.
+	// Spread holds only for rows that bring a value for each.
+	VolatileKey []chtype.Column
 
 	guarantee string
 	risks     []report.Risk
@@ -40,19 +51,44 @@ func newTable(facts Facts) (*Table, error) {
 		return nil, err
 	}
 	t := &Table{Facts: facts, Schema: schema, Verbatim: &segment.Layout{Columns: facts.Columns, Verbatim: true}}
+	for _, column := range facts.Columns {
+		parsed, _ := chtype.Parse(column.Type) // nil for a type that we do not know
+		t.RowWidth += cellWidth(parsed)
+	}
 	t.judge()
 	return t, nil
 }
 
-func (c *Catalog) readFacts(ctx context.Context, endpoint *clickhouse.Endpoint, name segment.Table) (facts Facts, err error) {
+// cellWidth is the memory of an empty cell in one of the server's blocks.
+func cellWidth(t *chtype.Type) (width int64) {
+	const offset = 8
+	switch {
+	case t == nil:
+		return offset
+	case t.Width > 0:
+		return int64(t.Width)
+	case t.Kind == chtype.Nullable || t.Kind == chtype.Tuple:
+		for _, elem := range t.Elems {
+			width += cellWidth(elem)
+		}
+		return width + 1
+	}
+	return offset
+}
+
+// readFacts also returns what one node said of the table itself.
+func (c *Catalog) readFacts(ctx context.Context, endpoint *clickhouse.Endpoint, name segment.Table) (facts Facts, source clickhouse.TableInfo, err error) {
 	facts.Name = name
-	facts.Columns, err = clickhouse.Select[chtype.Column](ctx, endpoint, "DESCRIBE TABLE "+clickhouse.QuoteTable(name.Database, name.Name))
-	if err != nil {
-		return facts, err
+	if facts.Columns, err = endpoint.Server().Columns(ctx, name); err != nil {
+		return facts, source, err
 	}
 	if facts.Server, err = c.readServer(ctx, endpoint); err != nil {
-		return facts, err
+		return facts, source, err
 	}
-	facts.Sinks, err = readSinks(ctx, endpoint, name, facts.Server)
-	return facts, err
+	walk, err := readSinks(ctx, endpoint.Server(), name, facts.Server.Windows)
+	if err != nil {
+		return facts, source, err
+	}
+	facts.Sinks = walk.sinks
+	return facts, walk.source, nil
 }

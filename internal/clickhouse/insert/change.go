@@ -6,7 +6,6 @@ import (
 
 	"github.com/ClickHouse/ch-go/proto"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
 	"github.com/chproxy-wal/chproxy-wal/internal/format/chtype"
 )
 
@@ -14,6 +13,8 @@ import (
 type change struct {
 	// targets has, for each stored column, the column that it goes to now, or "".
 	targets []string
+	// unchanged says of each stored column whether its target has its type.
+	unchanged []bool
 	// appeared are the columns that no stored one goes to.
 	appeared []string
 	// matters is false if columns were only added or moved.
@@ -33,6 +34,7 @@ func compare(layout, old, current []chtype.Column, rename map[string]string) cha
 			name = column.Name
 		}
 		c.targets = append(c.targets, now[name].Name)
+		c.unchanged = append(c.unchanged, now[name].Type == column.Type)
 		c.matters = c.matters || now[name] != column
 		delete(now, name)
 	}
@@ -47,31 +49,41 @@ func compare(layout, old, current []chtype.Column, rename map[string]string) cha
 	return c
 }
 
-// vanished returns the columns whose values have nowhere to go. If leaving them out might be
-// wrong, it returns a refusal.
-func (c change) vanished(layout []chtype.Column, cells []cellUse, rename map[string]string) (dropped []string, refusal *clickhouse.Exception) {
+// followChange sets Dropped, and an obstacle where leaving a column out or casting it might be wrong.
+func (r *Request) followChange(c change, layout []chtype.Column, cells []cellUse, rename map[string]string) {
 	var unexplained []string
 	for i, column := range layout {
 		target, mapped := rename[column.Name]
+		matters := cells[i].valued || HasExpression(column)
+		if matters && !mapped && !c.unchanged[i] && !r.table.WasRetired(column) {
+			r.obstruct(ColumnMissing, proto.ErrNoSuchColumnInTable, fmt.Sprintf(
+				"these rows were accepted for a column %q of type %s, which the server lacks and was not seen to lose, so it may be a replica that lags; "+
+					"if the change is meant, replay them from quarantine with rename %[1]s: to leave it out, or %[1]s:%[1]s to cast it", column.Name, column.Type))
+			return
+		}
 		switch {
 		case c.targets[i] != "":
 		case target != "":
-			return nil, clickhouse.NewException(proto.ErrNoSuchColumnInTable,
+			r.obstruct(Unsendable, proto.ErrNoSuchColumnInTable,
 				fmt.Sprintf("the replay maps column %q to %q, which the table lacks or another column goes to", column.Name, target))
-		case cells[i].valued || HasExpression(column):
-			dropped = append(dropped, column.Name)
+		case matters:
+			r.Dropped = append(r.Dropped, column.Name)
 			if !mapped {
 				unexplained = append(unexplained, column.Name)
 			}
 		}
 	}
 	if len(unexplained) > 0 && len(c.appeared) > 0 {
-		return nil, clickhouse.NewException(proto.ErrNoSuchColumnInTable, fmt.Sprintf(
+		r.obstruct(Unsendable, proto.ErrNoSuchColumnInTable, fmt.Sprintf(
 			"since these rows were accepted, the columns %q have gone and %q have appeared, which may be a rename; "+
 				"replay them with rename old:new, or old: to leave a column out", unexplained, c.appeared))
 	}
-	if !slices.ContainsFunc(c.targets, func(name string) bool { return name != "" }) {
-		return nil, clickhouse.NewException(proto.ErrNoSuchColumnInTable, "the table has none of the columns that these rows were accepted for")
+	if len(c.columns()) == 0 {
+		r.obstruct(Unsendable, proto.ErrNoSuchColumnInTable, "the table has none of the columns that these rows were accepted for")
 	}
-	return dropped, nil
+}
+
+// columns returns the targets that exist.
+func (c change) columns() []string {
+	return slices.DeleteFunc(slices.Clone(c.targets), func(name string) bool { return name == "" })
 }

@@ -1,6 +1,6 @@
 // Package insert turns a piece of a segment into the INSERT that delivers it: its statement, its
 // settings, its body and its token. It follows what has changed in the table since the rows were
-// accepted.
+// accepted, what the account's profile allows, and where a Distributed table sends the rows.
 //
 // It asks no server and keeps no state. Given the same piece and the same table, Build makes the
 // same request every time, which is what lets a retry keep its token.
@@ -11,6 +11,8 @@ import (
 	"fmt"
 	"io"
 	"strings"
+
+	"github.com/ClickHouse/ch-go/proto"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse/catalog"
@@ -29,6 +31,11 @@ const (
 	InputFunction
 )
 
+// DeniesInput reports whether an error says that the account may not use input().
+func DeniesInput(err error) bool {
+	return clickhouse.Code(err) == proto.ErrAccessDenied && strings.Contains(err.Error(), "TEMPORARY TABLE")
+}
+
 // Options are what a request depends on, apart from its piece and its table.
 type Options struct {
 	// Settings are the operator's for the table.
@@ -36,6 +43,17 @@ type Options struct {
 	Limits   format.Limits
 	// Avoid are the features that the server has refused.
 	Avoid Feature
+	// MaxCost cuts the piece shorter than MaxCost does by itself, if it is not 0.
+	MaxCost int64
+	// Gradual lets the server store a lone batch bit by bit, as it would a direct insert. That
+	// takes less memory, but a failure can then leave a part of it stored.
+	Gradual bool
+
+	// Earlier is the digest of an INSERT of exactly this piece that may have landed, or "".
+	Earlier string
+	// EarlierDone means that it was confirmed, and was for one shard. The next shard is due.
+	EarlierDone bool
+
 	// Rename maps stored columns to the table's, or to "" to leave one out.
 	Rename map[string]string
 	// Round is how many earlier tokens the server has used up on a part of these batches.
@@ -44,13 +62,27 @@ type Options struct {
 	JustArrived bool
 }
 
+// Obstacle is why a request cannot be sent.
+type Obstacle uint8
+
+// The obstacles.
+const (
+	NoObstacle Obstacle = iota
+	// Blocked means that a shard is missing or the account may not do what is needed. The rows are good.
+	Blocked
+	// ColumnMissing means that the server lacks a column that it may yet get, as a lagging replica does.
+	ColumnMissing
+	// Unsendable means that the piece can no longer be stored as its callers meant it.
+	Unsendable
+)
+
 // Request is a piece made ready to be one INSERT.
 type Request struct {
 	// Piece is the front of the piece that was asked for, and usually all of it.
 	Piece  segment.Piece
 	Totals segment.Totals
-	// Digest ends the token. It changes whenever the bytes of the rows do.
-	Digest string
+	// Cost is about the memory that the server needs for it.
+	Cost int64
 	// Rows is what a confirmation must account for; 0 where only the server can count.
 	Rows int64
 	// Verbatim means that the server parses a caller's own data.
@@ -60,87 +92,126 @@ type Request struct {
 	Altered bool
 	// Dropped are the columns whose values are left out.
 	Dropped []string
-	// Unsendable says why the piece can no longer be stored as its callers meant it. Such a request
-	// has no statement.
-	Unsendable *clickhouse.Exception
+
+	// Digest ends the token. Other rows, or the same rows for other shards or in other blocks, have another.
+	Digest string
+	// Deduplicated means that the INSERT has a token, and that a table with a window honours it.
+	Deduplicated bool
+	// Atomic means that a table stores all of its share or nothing, unless the server itself fails.
+	Atomic bool
+	// CanBeGradual means that Options.Gradual would make it cheaper for the server.
+	CanBeGradual bool
+	// ManyShards means that some shards may take their rows while others refuse theirs.
+	ManyShards bool
+	// Shard counts from 1 if the piece is sent to one shard after the other. MoreShards means that others follow.
+	Shard      int
+	MoreShards bool
+
+	// Obstacle is set, with its reason, if the request must not be sent.
+	Obstacle Obstacle
+	Reason   *clickhouse.Exception
 
 	table   *catalog.Table
 	options Options
-	// flags ends the digest if flags were added to the rows: see fromInput.
-	flags     string
-	statement string
-	// callers are the settings that came with the rows.
-	callers map[string]string
-	// header comes before the frames, in the typed format.
-	header []byte
-	frames func(io.Writer) error
+	insert  clickhouse.Insert
+	// callers are the settings that came with the rows, and pins those that we have chosen for it.
+	callers, pins map[string]string
+	// variant is all that decides what the server stores under the token, apart from the piece.
+	variant []byte
+	gradual bool
+	// flags tells two encodings of the same rows apart: see fromInput.
+	flags string
 }
 
-// Build makes a request of the piece, or of as much of its front as can be one INSERT.
+// Build makes a request of the piece, or of as much of its front as should be one INSERT.
 func Build(piece segment.Piece, table *catalog.Table, options Options) (*Request, error) {
-	r := &Request{Piece: piece, table: table, options: options}
-	layout := piece.Header.Layout
-	var variant []byte
+	r := newRequest(table, options)
+	r.Piece = piece
 	var err error
-	switch {
+	switch layout := piece.Header.Layout; {
 	case layout.HasRows():
 		r.callers = layout.Settings
-		err = r.buildRows(storedRows{layout.Columns, piece.WriteData, piece.WriteFrames}, options.Rename)
+		if err = r.cutToCost(); err == nil {
+			err = r.buildRows(storedRows{layout.Columns, r.Piece.WriteData, r.Piece.WriteFrames}, options.Rename)
+		}
 	case layout != nil:
 		err = r.buildVerbatim()
 	default:
-		variant, err = r.buildUnchecked()
+		err = r.buildUnchecked()
+	}
+	if err == nil {
+		r.Totals, err = r.Piece.Totals()
 	}
 	if err != nil {
 		return nil, fmt.Errorf("reading segment %s: %w", piece.ID, err)
 	}
-	if r.Totals, err = r.Piece.Totals(); err != nil {
-		return nil, err
+	r.finish()
+	if r.Shard > 1 && parseDigest(r.Digest).hash != parseDigest(options.Earlier).hash {
+		// The shards or the rows have changed, so the earlier shards' rows are no longer these.
+		options.Earlier, options.EarlierDone = digest{hash: "other", shard: 1}.String(), false
+		return Build(piece, table, options)
 	}
-	if layout.HasRows() {
-		r.Rows = r.Totals.Rows
-	}
-	if options.Round > 0 {
-		variant = fmt.Appendf(variant, "round %d", options.Round)
-	}
-	r.Digest = r.Piece.Digest(variant) + r.flags
 	return r, nil
 }
 
-// flagsMark starts the part of a digest that tells two encodings of the same rows apart.
-const flagsMark = "x"
+// Empty returns the statement that rows for the table would be sent with, and no rows.
+func Empty(table *catalog.Table, options Options) *Request {
+	r := newRequest(table, options)
+	nothing := func(io.Writer) error { return nil }
+	r.Piece = new(segment.Index).Piece(0, 0)
+	_ = r.buildRows(storedRows{table.Columns, nothing, nothing}, nil) // only reading rows can fail
+	r.finish()
+	return r
+}
 
-// SameRows reports whether two digests of a piece differ at most in their flags.
-func SameRows(a, b string) bool {
-	a, _, _ = strings.Cut(a, flagsMark)
-	b, _, _ = strings.Cut(b, flagsMark)
-	return a == b
+func newRequest(table *catalog.Table, options Options) *Request {
+	return &Request{table: table, options: options, insert: clickhouse.Insert{Table: table.Name}, pins: map[string]string{}, Deduplicated: true}
+}
+
+func (r *Request) finish() {
+	r.chooseBlocks()
+	if r.options.Round > 0 {
+		r.variant = fmt.Appendf(r.variant, "round %d", r.options.Round)
+	}
+	r.Digest = digest{hash: r.Piece.Digest(r.variant), gradual: r.gradual, shard: r.Shard, flags: r.flags}.String()
+
+	if r.isAsync() && r.Uses&InputFunction == 0 {
+		// The server then counts no rows, and honours a token only in some tables and versions.
+		r.Rows, r.Deduplicated = 0, false
+		if r.table.Server.Forbids("wait_for_async_insert", "1") {
+			r.obstruct(Blocked, proto.ErrSettingConstraintViolation, "the account's profile makes the server confirm rows before it has stored them; "+
+				"let the account change async_insert or wait_for_async_insert")
+		}
+	}
+	if r.Shard > 0 {
+		r.Rows = 0
+	}
+}
+
+// obstruct keeps the gravest of the obstacles.
+func (r *Request) obstruct(obstacle Obstacle, code proto.Error, reason string) {
+	if obstacle > r.Obstacle {
+		r.Obstacle, r.Reason = obstacle, clickhouse.NewException(code, reason)
+	}
 }
 
 // Insert returns the INSERT under the token that ends in digest.
 func (r *Request) Insert(digest, queryID, logComment string) clickhouse.Insert {
-	params := r.params()
-	params.Set("insert_deduplication_token", r.Piece.Token(digest))
-	params.Set("query_id", queryID)
-	params.Set("log_comment", logComment)
-	return clickhouse.Insert{Statement: r.statement, Params: params, Frames: func(dst io.Writer) error {
-		if err := r.writeHeader(dst); err != nil {
-			return err
-		}
-		return r.frames(dst)
-	}}
+	insert := r.insert
+	insert.QueryID = queryID
+	insert.Settings, insert.Params = r.settings(r.callers, map[string]string{tokenSetting: r.Piece.Token(digest), "log_comment": logComment})
+	return insert
 }
 
-// Probe returns the same statement with no rows.
+// Probe returns an INSERT of no rows that fails if any batch would. For rows it is the same
+// statement; for a verbatim batch it lacks what the caller brought.
 func (r *Request) Probe() clickhouse.Insert {
-	return clickhouse.Insert{Statement: r.statement, Params: r.params(), Frames: r.writeHeader}
-}
-
-func (r *Request) writeHeader(dst io.Writer) error {
-	return compressed(func(w io.Writer) error {
-		_, err := w.Write(r.header)
-		return err
-	})(dst)
+	insert, callers := r.insert, r.callers
+	if insert.Frames = nil; r.Verbatim {
+		insert, callers = clickhouse.Insert{Table: insert.Table, Format: "Values"}, nil
+	}
+	insert.Settings, insert.Params = r.settings(callers, nil)
+	return insert
 }
 
 // compressed turns a writer of data into a writer of frames.

@@ -5,11 +5,11 @@ import (
 	"fmt"
 	"hash/crc32"
 	"io"
+	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
-	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse/catalog"
 	"github.com/chproxy-wal/chproxy-wal/internal/format/chtype"
 )
 
@@ -30,54 +30,79 @@ type storedRows struct {
 //
 // Rows of an unchanged table go straight in under a typed header. All others go through input(),
 // which reads them by the old structure whatever the table is by then, and casts as an ALTER does.
+// It also keeps an insert synchronous, and computes defaults, whatever the account's profile locks.
 func (r *Request) buildRows(rows storedRows, rename map[string]string) (err error) {
-	layout := chtype.Layout(rows.columns)
+	server, layout := r.table.Server, chtype.Layout(rows.columns)
 	change := compare(layout, rows.columns, r.table.Columns, rename)
-	r.Altered, r.frames = change.matters, rows.frames
-	typed := r.table.Server.Reads(typedFormat) && r.options.Avoid&TypedFormat == 0
+	r.Altered, r.insert.Frames, r.insert.Columns = change.matters, rows.frames, change.columns()
 
-	var flagged []int
-	source := ""
-	if r.Altered || !typed && r.options.Avoid&InputFunction == 0 {
+	_, readsJSON := server.Steering[jsonAsString]
+	jsonAsText := (!readsJSON || server.Forbids(jsonAsString, "1")) && slices.ContainsFunc(layout, hasJSON)
+	locked := r.forbidsAny(pinnedForRows)
+	typed := server.Reads(typedFormat) && r.options.Avoid&TypedFormat == 0 && !locked
+	mayUseInput := r.options.Avoid&InputFunction == 0
+	viaInput := r.Altered || jsonAsText || locked || mayUseInput && (!typed || r.isAsync())
+
+	var cells []cellUse
+	surveyCells := func() {
+		if cells == nil && err == nil {
+			cells, err = survey(layout, rows.data)
+		}
+	}
+	if len(r.table.VolatileKey) > 0 {
+		surveyCells()
+	}
+	filter := r.chooseShards(r.spread(layout, cells), mayUseInput && !r.Altered && !jsonAsText)
+	if viaInput = viaInput || filter != ""; viaInput && (r.Altered || slices.ContainsFunc(layout, HasExpression)) {
+		surveyCells()
+	}
+	if err != nil {
+		return err
+	}
+	if r.Altered {
+		r.followChange(change, layout, cells, rename)
+	}
+
+	if viaInput {
 		r.Uses |= InputFunction
-		var cells []cellUse
-		if slices.Contains(change.targets, "") || slices.ContainsFunc(layout, HasExpression) {
-			if cells, err = survey(layout, rows.data); err != nil {
-				return err
-			}
-		}
-		if r.Dropped, r.Unsendable = change.vanished(layout, cells, rename); r.Unsendable != nil {
-			return nil
-		}
+		var flagged []int
 		for i, column := range layout {
 			if HasExpression(column) && cells[i].marked {
 				flagged = append(flagged, i)
 			}
 		}
 		if len(flagged) > 0 {
-			r.frames = compressed(withFlags(layout, flagged, rows.data))
-			r.flags = fmt.Sprintf("%s%08x", flagsMark, crc32.ChecksumIEEE(fmt.Append(nil, flagged)))
+			r.insert.Frames = compressed(withFlags(layout, flagged, rows.data))
+			r.flags = fmt.Sprintf("%08x", crc32.ChecksumIEEE(fmt.Append(nil, flagged)))
 		}
-		source, layout = fromInput(layout, rows.columns, change.targets, flagged)
+		if r.insert.Select, layout = fromInput(layout, rows.columns, change.targets, flagged, jsonAsText); filter != "" {
+			r.insert.Select += " WHERE " + filter
+		}
 	}
-
-	formatName := untypedFormat
-	if typed {
+	if r.insert.Format = untypedFormat; typed {
 		r.Uses |= TypedFormat
-		formatName, r.header = typedFormat, typedHeader(layout)
+		r.insert.Format, r.insert.Header = typedFormat, typedHeader(layout)
 	}
-	r.statement = statement(r.table, change.targets, source, formatName)
 	return nil
 }
 
-// statement writes an INSERT into those of the columns that are not "".
-func statement(table *catalog.Table, columns []string, source, formatName string) string {
-	list := ""
-	if columns = slices.DeleteFunc(slices.Clone(columns), func(name string) bool { return name == "" }); len(columns) > 0 {
-		list = " (" + clickhouse.QuoteNames(columns) + ")"
-	}
-	return fmt.Sprintf("INSERT INTO %s%s%s FORMAT %s", clickhouse.QuoteTable(table.Name.Database, table.Name.Name), list, source, formatName)
+// jsonType matches a quoted text, or the type JSON with its parameters, which may nest a few levels.
+var jsonType = regexp.MustCompile(`'(?:[^'\\]|\\.)*'|\bJSON(?:\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\))?(?:$|[,)])`)
+
+// withoutJSON returns the type that a stored value has for a server that reads no JSON from RowBinary.
+func withoutJSON(name string) string {
+	return jsonType.ReplaceAllStringFunc(name, func(match string) string {
+		if match[0] == '\'' {
+			return match
+		}
+		if last := match[len(match)-1:]; last == "," || strings.Count(match, ")") > strings.Count(match, "(") {
+			return "String" + last
+		}
+		return "String"
+	})
 }
+
+func hasJSON(column chtype.Column) bool { return withoutJSON(column.Type) != column.Type }
 
 // HasExpression reports whether the server computes a value for a cell that is left out.
 func HasExpression(column chtype.Column) bool { return column.Expression != "" }
@@ -98,7 +123,7 @@ func typedHeader(layout []chtype.Column) []byte {
 //
 // input() gives a marked cell its type's zero and ignores DEFAULT expressions. So each column
 // that needs its expression has a flag at the row's end, and the SELECT computes the old one.
-func fromInput(layout, columns []chtype.Column, targets []string, flagged []int) (string, []chtype.Column) {
+func fromInput(layout, columns []chtype.Column, targets []string, flagged []int, jsonAsText bool) (string, []chtype.Column) {
 	read := slices.Clone(layout)
 	var computed, inner, outer, structure []string
 	evaluate := func(c chtype.Column) string {
@@ -106,6 +131,9 @@ func fromInput(layout, columns []chtype.Column, targets []string, flagged []int)
 	}
 	for i, column := range layout {
 		name := clickhouse.QuoteName(column.Name)
+		if jsonAsText {
+			read[i].Type = withoutJSON(column.Type)
+		}
 		if targets[i] != "" {
 			outer = append(outer, name)
 		}
@@ -116,6 +144,9 @@ func fromInput(layout, columns []chtype.Column, targets []string, flagged []int)
 		value, flag := fmt.Sprintf("chproxy_wal_value_%d", i), fmt.Sprintf("chproxy_wal_omitted_%d", i)
 		read[i].Name = value
 		read = append(read, chtype.Column{Name: flag, Type: "UInt8"})
+		if read[i].Type != column.Type {
+			value = fmt.Sprintf("CAST(%s, %s)", value, clickhouse.QuoteString(column.Type))
+		}
 		inner = append(inner, fmt.Sprintf("if(%s, %s, %s) AS %s", flag, evaluate(column), value, name))
 	}
 	for _, column := range columns {
@@ -134,5 +165,5 @@ func fromInput(layout, columns []chtype.Column, targets []string, flagged []int)
 		}
 		from = fmt.Sprintf("(%sSELECT %s FROM %s)", with, strings.Join(inner, ", "), from)
 	}
-	return fmt.Sprintf(" SELECT %s FROM %s", strings.Join(outer, ", "), from), read
+	return fmt.Sprintf("SELECT %s FROM %s", strings.Join(outer, ", "), from), read
 }

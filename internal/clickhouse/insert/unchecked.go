@@ -7,15 +7,8 @@ import (
 
 	"github.com/ClickHouse/ch-go/proto"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
 	"github.com/chproxy-wal/chproxy-wal/internal/format/verbatim"
 	"github.com/chproxy-wal/chproxy-wal/segment"
-)
-
-// These keep a run of transcoded batches near the size of a segment of rows.
-const (
-	maxRunRows = 1_000_000
-	maxRunData = 128 << 20
 )
 
 var errEndOfRun = errors.New("end of run")
@@ -26,40 +19,38 @@ var errEndOfRun = errors.New("end of run")
 //
 // The run is transcoded once to find its end and its digest, and again as it is sent, so that it
 // needs neither memory nor free disk.
-func (r *Request) buildUnchecked() (variant []byte, err error) {
+func (r *Request) buildUnchecked() error {
 	t := verbatim.NewTranscoder(r.table.Schema, r.options.Limits)
 	run := r.Piece.Piece(r.Piece.From, r.Piece.From)
 	var first *segment.Statement
 	var refusal error
-	var size int
+	var size int64
 	digest := sha256.New()
-	err = r.Piece.Each(func(number int, batch segment.Meta, data io.Reader) error {
+	err := r.Piece.Each(func(number int, batch segment.Meta, data io.Reader) error {
 		if first == nil {
 			first, r.Piece.To = batch.Statement, number+1
 		}
 		digest.Reset()
-		_, _ = digest.Write(variant)
+		_, _ = digest.Write(r.variant)
 		var rows int
-		if rows, refusal = t.Transcode(digest, batch, data); refusal != nil {
+		rows, refusal = t.Transcode(digest, batch, data)
+		if size += int64(batch.Size); refusal != nil || run.To > run.From && !r.fits(r.Rows+int64(rows), size) {
 			return errEndOfRun
 		}
-		variant, run.To = digest.Sum(variant[:0]), number+1
+		r.variant, run.To = digest.Sum(r.variant[:0]), number+1
 		r.Rows += int64(rows)
-		if size += batch.Size; r.Rows >= maxRunRows || size >= maxRunData {
-			return errEndOfRun
-		}
 		return nil
 	})
 	switch {
 	case err != nil && !errors.Is(err, errEndOfRun):
-		return nil, err
+		return err
 	case first == nil:
-		return nil, nil
+		return nil
 	case run.To == run.From:
 		if r.asItCame(first); first.Careful {
-			r.Unsendable = clickhouse.NewException(proto.ErrIncorrectData, refusal.Error())
+			r.obstruct(Unsendable, proto.ErrIncorrectData, refusal.Error())
 		}
-		return nil, nil
+		return nil
 	}
 
 	r.Piece = run
@@ -69,5 +60,5 @@ func (r *Request) buildUnchecked() (variant []byte, err error) {
 			return err
 		})
 	}
-	return variant, r.buildRows(storedRows{r.table.Columns, data, compressed(data)}, nil)
+	return r.buildRows(storedRows{r.table.Columns, data, compressed(data)}, nil)
 }

@@ -22,8 +22,9 @@ var (
 
 // asItCame has the server parse a batch under its caller's own statement.
 func (r *Request) asItCame(s *segment.Statement) {
-	r.Verbatim, r.callers, r.frames = true, s.Settings, r.Piece.WriteFrames
-	r.statement = statement(r.table, s.Columns, "", clickhouse.QuoteName(s.Format))
+	r.Verbatim, r.callers = true, s.Settings
+	r.insert.Columns, r.insert.Format, r.insert.Frames = s.Columns, clickhouse.QuoteName(s.Format), r.Piece.WriteFrames
+	r.chooseShards(r.spread(nil, nil), false)
 }
 
 // buildVerbatim takes one batch that we left for the server to parse, and sees to it that an
@@ -45,22 +46,20 @@ func (r *Request) buildVerbatim() error {
 		return nil
 	}
 
-	change, formatName := compare(layout, old, r.table.Columns, r.options.Rename), clickhouse.QuoteName(s.Format)
-	cells := slices.Repeat([]cellUse{{valued: true}}, len(layout))
-	r.Dropped, r.Unsendable = change.vanished(layout, cells, r.options.Rename)
+	change := compare(layout, old, r.table.Columns, r.options.Rename)
+	r.followChange(change, layout, slices.Repeat([]cellUse{{valued: true}}, len(layout)), r.options.Rename)
 	sameNames := slices.EqualFunc(layout, change.targets, func(c chtype.Column, target string) bool { return c.Name == target })
 	switch {
-	case r.Unsendable != nil:
+	case r.Obstacle >= ColumnMissing:
 	case change.matters && !slices.ContainsFunc(layout, HasExpression):
 		// With no DEFAULT to lose, input() reads the data just as the old table would have.
-		source, _ := fromInput(layout, old, change.targets, nil)
-		r.Altered, r.Uses = true, InputFunction
-		r.statement = statement(r.table, change.targets, source, formatName)
+		r.insert.Select, _ = fromInput(layout, old, change.targets, nil, false)
+		r.Altered, r.Uses, r.insert.Columns = true, InputFunction, change.columns()
 	case !sameNames || change.matters && untyped.MatchString(s.Format):
-		r.Unsendable = clickhouse.NewException(proto.ErrIncorrectData,
+		r.obstruct(Unsendable, proto.ErrIncorrectData,
 			"the table's columns have changed in a way that this verbatim batch cannot follow; export it and insert it by hand")
 	case positional.MatchString(s.Format) || s.Settings["input_format_with_names_use_header"] != "":
-		r.statement = statement(r.table, change.targets, "", formatName)
+		r.insert.Columns = change.columns()
 	}
 	return nil
 }

@@ -1,5 +1,5 @@
 // Package check tries a configuration against its disk and its servers, and gives a fix for each
-// fault that it finds. It stores no rows, alters no table and takes no lock, so it may run beside
+// fault that it finds. It touches none of the user's tables and takes no lock, so it may run beside
 // a proxy. Run is safe for concurrent use.
 package check
 
@@ -42,15 +42,15 @@ func (c *checker) add(level Level, subject, fix, format string, args ...any) {
 }
 
 // Run checks the named tables or, with none, those of the default database and those that the
-// configuration's patterns cover.
-func Run(ctx context.Context, cfg *config.Config, cluster *clickhouse.Cluster, tables []string) []Finding {
+// configuration's patterns cover. With prove it also tries the guarantee in a scratch table.
+func Run(ctx context.Context, cfg *config.Config, cluster *clickhouse.Cluster, tables []string, prove bool) []Finding {
 	c := &checker{cfg: cfg}
 	c.listener()
 	c.disk()
 	for _, endpoint := range cluster.Endpoints() {
 		if c.connection(ctx, endpoint) {
 			c.records(ctx, endpoint)
-			c.tables(ctx, cluster, endpoint, tables)
+			c.tables(ctx, cluster, endpoint, tables, prove)
 		}
 	}
 	return c.findings

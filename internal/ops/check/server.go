@@ -53,19 +53,22 @@ func (c *checker) connection(ctx context.Context, endpoint *clickhouse.Endpoint)
 func (c *checker) records(ctx context.Context, endpoint *clickhouse.Endpoint) {
 	const subject, cost = "grants", "a lost reply that no deduplication window covers can then double rows"
 	before := len(c.findings)
+	if clickhouse.Code(ask(ctx, endpoint, "SYSTEM FLUSH LOGS")) == proto.ErrAccessDenied {
+		c.add(Warn, subject, c.grant("SYSTEM FLUSH LOGS", "*.*"), "the account may not flush the logs, so they cannot show that an insert stored nothing")
+	}
 	for _, name := range []string{"processes", "parts", "query_log", "part_log"} {
 		switch err := ask(ctx, endpoint, "SELECT * FROM system."+name+" LIMIT 0"); {
 		case err == nil:
 		case clickhouse.Code(err) == proto.ErrAccessDenied:
 			c.add(Warn, subject, c.grant("SELECT", "system."+name), "system.%s is closed to the account; %s", name, cost)
 		case clickhouse.Code(err) == proto.ErrUnknownTable:
-			c.add(Warn, subject, "run SYSTEM FLUSH LOGS, and if it is still missing add <"+name+"> to the server's configuration",
+			c.add(Warn, subject, "add <"+name+"> to the server's configuration",
 				"system.%s is off or not yet created; %s", name, cost)
 		default:
 			c.add(Warn, subject, "see the server's log", "system.%s cannot be read: %v", name, err)
 		}
 	}
 	if len(c.findings) == before {
-		c.add(OK, subject, "", "system.processes, parts, query_log and part_log are readable")
+		c.add(OK, subject, "", "system.processes, parts, query_log and part_log are readable, and the logs can be flushed")
 	}
 }

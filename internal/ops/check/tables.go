@@ -11,6 +11,7 @@ import (
 
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse/catalog"
+	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse/insert"
 	"github.com/chproxy-wal/chproxy-wal/internal/config"
 	"github.com/chproxy-wal/chproxy-wal/segment"
 )
@@ -22,7 +23,7 @@ const listTables = `SELECT database, name FROM system.tables
 	WHERE database != 'system' AND NOT startsWith(name, '.inner') AND match(engine, 'MergeTree$|Log$|^(Distributed|Buffer|Null|Memory)$')
 	ORDER BY database, name`
 
-func (c *checker) tables(ctx context.Context, cluster *clickhouse.Cluster, endpoint *clickhouse.Endpoint, names []string) {
+func (c *checker) tables(ctx context.Context, cluster *clickhouse.Cluster, endpoint *clickhouse.Endpoint, names []string, prove bool) {
 	const subject = "tables"
 	// A catalog of our own, since the data directory's belongs to the proxy.
 	scratch, err := os.MkdirTemp(nearestExisting(c.cfg.Storage.Dir), ".check-")
@@ -51,6 +52,9 @@ func (c *checker) tables(ctx context.Context, cluster *clickhouse.Cluster, endpo
 	for _, table := range tables {
 		c.table(ctx, known, endpoint, table)
 	}
+	if prove {
+		c.prove(ctx, known, endpoint)
+	}
 }
 
 func (c *checker) discover(ctx context.Context, endpoint *clickhouse.Endpoint, database string) []segment.Table {
@@ -77,8 +81,7 @@ func (c *checker) table(ctx context.Context, known *catalog.Catalog, endpoint *c
 	subject, quoted := name.String(), clickhouse.QuoteTable(name.Database, name.Name)
 	table, err := known.Since(ctx, endpoint, name, time.Time{})
 	if err == nil {
-		// An insert of no rows tries the grant on every version.
-		err = ask(ctx, endpoint, "INSERT INTO "+quoted+" FORMAT JSONEachRow")
+		err = c.probe(ctx, endpoint, table)
 	}
 	switch code := clickhouse.Code(err); {
 	case code == proto.ErrUnknownTable || code == proto.ErrUnknownDatabase:
@@ -86,7 +89,7 @@ func (c *checker) table(ctx context.Context, known *catalog.Catalog, endpoint *c
 	case code == proto.ErrAccessDenied:
 		c.add(Fail, subject, c.grant("INSERT, SHOW TABLES, SHOW COLUMNS", quoted), "the account may not describe it or insert into it")
 	case err != nil:
-		c.add(Fail, subject, "mend what the server names; until then its rows wait on disk", "%v", err)
+		c.add(Fail, subject, "mend what the error names; until then its rows wait on disk", "%v", err)
 	case len(table.Risks()) == 0:
 		c.add(OK, subject, "", "%s", table.Guarantee())
 	default:
@@ -94,4 +97,35 @@ func (c *checker) table(ctx context.Context, known *catalog.Catalog, endpoint *c
 			c.add(Warn, subject, risk.Fix, "%s: %s", table.Guarantee(), risk.Problem)
 		}
 	}
+}
+
+// probe sends the shipper's own statements with no rows, and names the grants that only some tables need.
+func (c *checker) probe(ctx context.Context, endpoint *clickhouse.Endpoint, table *catalog.Table) error {
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	subject := table.Name.String()
+	try := func(avoid insert.Feature) error {
+		request := insert.Empty(table, insert.Options{Settings: c.cfg.Table(subject).Settings, Avoid: avoid})
+		if request.Reason != nil {
+			return request.Reason
+		}
+		_, err := endpoint.Server().Insert(ctx, request.Probe())
+		return err
+	}
+	err := try(insert.TypedFormat)
+	if insert.DeniesInput(err) {
+		c.add(Warn, subject, c.grant("CREATE TEMPORARY TABLE", "*.*"), "the account may not use input(), so rows that are queued during an ALTER cannot follow it")
+		err = try(insert.InputFunction)
+	} else if err == nil {
+		err = try(0)
+	}
+
+	lacks := func(is func(catalog.Sink) bool) bool { return slices.ContainsFunc(table.Sinks, is) }
+	if lacks(func(s catalog.Sink) bool { return s.Replicated() && !s.KeeperPathReadable }) {
+		c.add(Warn, subject, c.grant("SELECT", "system.replicas"), "the account cannot tell replicas apart, so an insert in doubt waits for its own server")
+	}
+	if !table.Server.KnowsPlainWindow() && lacks(func(s catalog.Sink) bool { return s.MergeTree() && !s.Replicated() && s.Window == 0 }) {
+		c.add(Warn, subject, c.grant("SELECT", "system.merge_tree_settings"), "the server's default deduplication window cannot be read, and is taken for 0")
+	}
+	return err
 }

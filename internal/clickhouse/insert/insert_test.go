@@ -1,0 +1,42 @@
+package insert
+
+import (
+	"fmt"
+	"testing"
+)
+
+func TestPiecesAreSpreadOverShardsByWeight(t *testing.T) {
+	counts := map[int]int{}
+	for piece := range 4000 {
+		counts[pickShard(fmt.Sprintf("%032x-0-1", piece), []int{1, 0, 3})]++
+	}
+	if counts[1] < 900 || counts[1] > 1100 || counts[1]+counts[3] != 4000 {
+		t.Fatalf("got %v", counts)
+	}
+}
+
+func TestJSONIsReadAsTextWhereverItIsInAType(t *testing.T) {
+	for name, want := range map[string]string{
+		"JSON": "String",
+		"JSON(a.b Array(Nullable(UInt8)), SKIP c)": "String",
+		"Array(JSON)":                         "Array(String)",
+		"Tuple(a JSON(x UInt8), JSON String)": "Tuple(a String, JSON String)",
+		"Map(String, JSON(x UInt8))":          "Map(String, String)",
+		"Enum8('JSON,' = 1)":                  "Enum8('JSON,' = 1)",
+	} {
+		if got := withoutJSON(name); got != want {
+			t.Errorf("%s: got %s", name, got)
+		}
+	}
+}
+
+func FuzzDigest(f *testing.F) {
+	for _, seed := range []string{"6e340b9cffb37a98", "6e340b9cffb37a98x0badf00d", "6e340b9cffb37a98gs12x0badf00d"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		if written := parseDigest(text).String(); parseDigest(written).shard != max(0, parseDigest(text).shard) {
+			t.Fatalf("%q is read back as another shard from %q", text, written)
+		}
+	})
+}
