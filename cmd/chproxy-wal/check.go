@@ -3,6 +3,8 @@ package main
 import (
 	"context"
 	"os"
+	"os/signal"
+	"syscall"
 
 	"github.com/rs/zerolog"
 
@@ -15,16 +17,18 @@ type checkCommand struct {
 	configFlags
 	jsonFlag
 	Tables []string `arg:"" optional:"" name:"table" help:"The default is the tables of the default database, and those that the configuration covers."`
+	Prove  bool     `help:"Also try exactly-once delivery in a scratch table of the default database, which is then dropped."`
 	Strict bool     `help:"Count warnings as failures."`
 }
 
 func (checkCommand) Help() string {
-	return `Stores no rows and alters no table, and may run beside the proxy. Exits 4 if a check fails.
+	return `Changes none of your tables, and may run beside the proxy. Exits 4 if a check fails.
 
 Examples:
 
 	chproxy-wal check --config /etc/chproxy-wal/config.toml
-	chproxy-wal check --strict logs.web logs.api`
+	chproxy-wal check --strict logs.web logs.api
+	chproxy-wal check --prove`
 }
 
 func (c *checkCommand) Run() error {
@@ -56,5 +60,7 @@ func (c *checkCommand) findings() []check.Finding {
 	if err != nil {
 		return []check.Finding{{Level: check.Fail, Subject: "config", Text: err.Error(), Fix: "correct it; config.example.toml has every key"}}
 	}
-	return check.Run(context.Background(), cfg, clickhouse.NewCluster(upstream, zerolog.Nop()), c.Tables)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	return check.Run(ctx, cfg, clickhouse.NewCluster(upstream, zerolog.Nop()), c.Tables, c.Prove)
 }
