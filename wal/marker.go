@@ -39,7 +39,10 @@ type Flight struct {
 	To int
 	// Endpoint is the id of the server that it went to.
 	Endpoint string
-	// Digest is the end of its token.
+	// Node and Tables identify the server process and the tables that took it. Each is empty or up
+	// to 8 hex digits, and means nothing to this package.
+	Node, Tables string
+	// Digest is the end of its token. The marker has room for 48 bytes of it.
 	Digest string
 	// Window names the servers that remember its token. It is empty if the table does not deduplicate.
 	Window string
@@ -82,6 +85,12 @@ func (s state) marker() string {
 	}
 	if f := s.Flight; f != nil {
 		name += fmt.Sprintf(",sent=%d,to=%d,endpoint=%s,digest=%s,window=%s", f.Since.UnixMilli(), f.To, f.Endpoint, f.Digest, f.Window)
+		if f.Node != "" {
+			name += ",node=" + f.Node
+		}
+		if f.Tables != "" {
+			name += ",tables=" + f.Tables
+		}
 	}
 	return name
 }
@@ -103,7 +112,7 @@ func parseMarker(name string) (s state, ok bool) {
 	if fields["sent"] != "" {
 		s.Flight = &Flight{
 			To: int(number("to")), Since: time.UnixMilli(number("sent")),
-			Endpoint: fields["endpoint"], Digest: fields["digest"], Window: fields["window"],
+			Endpoint: fields["endpoint"], Digest: fields["digest"], Window: fields["window"], Node: fields["node"], Tables: fields["tables"],
 		}
 	}
 	if s.SealedBy == "" || s.marker() != name {

@@ -3,11 +3,13 @@ package wal
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
 	"reflect"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -136,7 +138,7 @@ func TestARestartKnowsWhatWasInFlightAndWhatHadLeft(t *testing.T) {
 	r.add("a", "b", "c")
 	head := r.take()
 	must(t, head.Confirm(1, 0))
-	flight := Flight{To: 2, Endpoint: "e1", Digest: "d1", Window: "local", Since: time.UnixMilli(1234)}
+	flight := Flight{To: 2, Endpoint: "e1", Node: "0a", Tables: "1b", Digest: "d1", Window: "local", Since: time.UnixMilli(1234)}
 	must(t, head.MarkSending(flight))
 
 	after := r.crash()
@@ -186,9 +188,18 @@ func TestALaterFormatStopsStartUpAndIsLeftAlone(t *testing.T) {
 	r := fresh(t, Options{})
 	r.add("a")
 	dir := r.snapshot()
-	must(t, os.WriteFile(filepath.Join(dir, formatFile), []byte("2\n"), 0o600))
+	must(t, os.WriteFile(filepath.Join(dir, formatFile), fmt.Appendln(nil, segment.Version+1), 0o600))
 	if _, err := Open(dir, Options{}); !errors.Is(err, segment.ErrVersion) || !slices.Equal(read(t, logsIn(t, dir)[0]), read(t, logsIn(t, r.dir)[0])) {
 		t.Fatalf("got %v", err)
+	}
+}
+
+func TestTheLongestMarkerFitsAFileName(t *testing.T) {
+	const hex, batches = "01234567", 1 << 24
+	flight := &Flight{To: batches, Endpoint: hex, Node: hex, Tables: hex, Window: "r" + hex, Digest: strings.Repeat("d", 48), Since: time.Now()}
+	s := state{Progress: Progress{SealedBy: sealedByInterval, From: batches, End: batches, Round: batches, Flight: flight}, size: 1 << 36, rows: 1 << 32, unsavedKeys: true}
+	if _, ok := parseMarker(s.marker()); !ok || len(s.marker()) > 255 {
+		t.Fatalf("%d bytes, parsed: %v", len(s.marker()), ok)
 	}
 }
 
