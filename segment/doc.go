@@ -10,11 +10,11 @@
 //
 // The checksum covers the segment's ID and everything after itself, so a record that a producer
 // embeds in its data, or that is left over from another file, never passes. The first two records
-// are copies of the Header. In the others, meta lists the batches and frames is their data as zstd
+// are copies of the Header, and more may follow anywhere. In the others, meta lists the batches and frames is their data as zstd
 // frames, ready to be sent. docs/format.md draws the rest.
 //
 // No type here is safe for concurrent use, except the immutable Layout and Index.
 package segment
 
-// Version is the stored format that this release writes.
-const Version = 1
+// Version is the stored format that this release writes. It reads all earlier ones.
+const Version = 2

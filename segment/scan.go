@@ -150,7 +150,7 @@ func (s *scanner) read(at int64) int64 {
 	switch kind {
 	case kindHeader:
 		var header Header
-		if err := json.Unmarshal(s.meta, &header); err != nil || header.Version != Version {
+		if err := json.Unmarshal(s.meta, &header); err != nil || header.Version < 1 || header.Version > Version {
 			s.err = ErrVersion
 		}
 		s.Header = &header
@@ -177,4 +177,14 @@ func (x *Index) End() int {
 		return 0
 	}
 	return x.records[len(x.records)-1].end()
+}
+
+// LastCommit returns where the last intact record of batches starts, counting any headers just
+// before it. A log is synced after each such record, so only the bytes from here on can be unsynced.
+func (x *Index) LastCommit() int64 {
+	if len(x.records) < 2 {
+		return 0
+	}
+	before := x.records[len(x.records)-2].frames
+	return before.Offset + before.Length
 }

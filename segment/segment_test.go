@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"errors"
+	"fmt"
 
 	"io"
 	"math/rand/v2"
@@ -146,7 +147,7 @@ func TestARecordOfAnotherSegmentIsDamage(t *testing.T) {
 func TestALaterFormatIsNotDamage(t *testing.T) {
 	var e Encoder
 	e.begin(kindHeader)
-	e.record = append(e.record, `{"version":2}`...)
+	e.record = append(e.record, fmt.Sprintf(`{"version":%d}`, Version+1)...)
 	var s sample
 	s.add(e.end(testID, len(e.record)))
 	if _, err := Scan(bytes.NewReader(s.log), int64(len(s.log)), testID); !errors.Is(err, ErrVersion) {

@@ -157,7 +157,7 @@ func (a *attempt) state() state {
 		piece: piece{
 			batches: r.Totals.Batches, rows: r.Rows, verbatim: r.Verbatim, awaited: r.Totals.Batches == 1 && a.head.Awaited(r.Piece.From),
 			altered: r.Altered, obstacle: r.Obstacle, hasSettings: r.HasSettings(), uses: r.Uses &^ w.avoid,
-			replayed: a.head.Replayed, retained: progress.SealedBy == wal.SealedByResend,
+			replayed: a.head.Replayed, retained: progress.SealedBy == wal.SealedByResend, unaccounted: progress.SealedBy == wal.SealedByLostMarker,
 			atomic: r.Atomic, canBeGradual: r.CanBeGradual, manyShards: r.ManyShards, earlierShards: r.Shard > 1, moreShards: r.MoreShards,
 		},
 		table: table{

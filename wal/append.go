@@ -51,43 +51,50 @@ func (q *Queue) Append(ctx context.Context, layout *segment.Layout, b *segment.B
 	if mode != Durable {
 		p.waiter = &waiter{done: make(chan outcome, 1)}
 	}
-	duplicate, err := q.storeOnce(ctx, p)
-	switch {
-	case err != nil:
-		return Receipt{}, err
-	case duplicate:
-		return q.awaitOriginal(ctx, q.scoped(b.Key), mode)
-	case mode == Durable:
-		return p.receipt, nil
+	for {
+		original, err := q.storeOnce(ctx, p)
+		switch {
+		case err != nil:
+			return Receipt{}, err
+		case original.state() == keyFree && mode == Durable:
+			return p.receipt, nil
+		case original.state() == keyFree:
+			return q.await(ctx, p.waiter, p.receipt, mode)
+		}
+		// If the original turns out to be damaged while this repeat waits, the repeat takes its place.
+		if receipt, err := q.awaitOriginal(ctx, q.scoped(b.Key), original, mode); !errors.Is(err, ErrDamaged) {
+			return receipt, err
+		}
 	}
-	return q.await(ctx, p.waiter, p.receipt, mode)
 }
 
-// storeOnce commits the batch unless its key is taken or its stream has moved on.
-func (q *Queue) storeOnce(ctx context.Context, p *pendingBatch) (duplicate bool, err error) {
+// storeOnce commits the batch unless its stream has moved on or its key is taken. In the last case
+// it returns the key's value.
+func (q *Queue) storeOnce(ctx context.Context, p *pendingBatch) (original keyValue, err error) {
 	b := p.batch
 	if (b.Key != segment.Key{} || b.Stream != segment.Key{}) && q.unread.Load() > 0 {
-		return false, errors.New("a segment of the table cannot be read, so a repeat of its rows could not be recognised")
+		return 0, errors.New("a segment of the table cannot be read, so a repeat of its rows could not be recognised")
 	}
 	if b.Key != (segment.Key{}) {
 		key := q.scoped(b.Key)
 		defer q.lockKey(key)()
-		if q.isRepeat(key) {
-			return true, nil
+		if original, err := q.findOriginal(key); err != nil || original.state() != keyFree {
+			return original, err
 		}
 	}
 	if b.Stream != (segment.Key{}) {
-		defer q.lockKey(q.scoped(b.Stream))()
-		if q.Position(b.Stream) != b.Position {
-			return false, ErrPosition
+		stream := q.scoped(b.Stream)
+		defer q.lockKey(stream)()
+		if start, _ := q.store.streams.missing(stream, b.Position); start != b.Position {
+			return 0, ErrPosition
 		}
 	}
 	p.reserved = int64(b.Held() + batchOverhead)
 	if err := q.takeQuota(ctx, p.reserved); err != nil {
-		return false, err
+		return 0, err
 	}
 	q.commit(p)
-	return false, p.err
+	return 0, p.err
 }
 
 // lockKey waits until no other batch with the key is being written. A repeat thus learns the
@@ -110,23 +117,28 @@ func (q *Queue) lockKey(key segment.Key) (unlock func()) {
 	}
 }
 
-// isRepeat reports whether a scoped key is taken. The repeat is about to get an ack, so from now on
-// the original may not be discarded, even if its own caller is told of a rejection.
-func (q *Queue) isRepeat(key segment.Key) bool {
+// findOriginal returns the value of a scoped key, whose state is keyFree unless an intact batch has
+// it. If one has, a repeat is about to get an ack, so from now on the original may not be
+// discarded, even if its own caller is told of a rejection.
+func (q *Queue) findOriginal(key segment.Key) (keyValue, error) {
+	value, _ := q.store.keyOf(key)
+	if value.state() == keyFree {
+		return value, nil
+	}
+	if err := q.verifyKey(value); err != nil {
+		return 0, err
+	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if w := q.awaited[key]; w != nil {
 		w.repeated = true
 	}
-	value, _ := q.store.keys.get(key)
-	return value != keyFree
+	value, _ = q.store.keyOf(key)
+	return value, nil
 }
 
-// Holds reports whether a batch with this key has been stored.
-func (q *Queue) Holds(key segment.Key) bool { return q.isRepeat(q.scoped(key)) }
-
-// Position returns how many rows of a stream are stored.
-func (q *Queue) Position(stream segment.Key) int64 {
-	position, _ := q.store.streams.get(q.scoped(stream))
-	return position
+// Holds reports whether a batch with this key has been stored. It is false if the disk cannot show that.
+func (q *Queue) Holds(key segment.Key) bool {
+	value, _ := q.findOriginal(q.scoped(key)) // Append reports the error
+	return value.state() != keyFree
 }

@@ -158,12 +158,13 @@ func (q *Queue) makeRoom(group []*pendingBatch) int {
 // fitting counts the batches that the open segment, or else a new one, has room for.
 func (q *Queue) fitting(group []*pendingBatch) int {
 	var rows, data, size int64
+	batches := 0
 	if q.open != nil {
-		rows, data, size = q.open.state.rows, q.open.data, q.open.size
+		rows, data, size, batches = q.open.state.rows, q.open.data, q.open.size, q.open.state.End
 	}
 	for i, p := range group {
 		rows, data = rows+int64(p.batch.Rows), data+int64(p.batch.Size)
-		full := rows > maxSegmentRows || data > maxSegmentData || size >= q.store.options.SegmentBytes
+		full := rows > maxSegmentRows || data > maxSegmentData || size >= q.store.options.SegmentBytes || batches+i >= maxSegmentBatches
 		if (full || !p.layout.Equal(group[0].layout)) && (i > 0 || q.open != nil) {
 			return i
 		}
@@ -216,6 +217,9 @@ func (q *Queue) writeRecord(group []*pendingBatch) (grown int64, err error) {
 }
 
 func (q *Queue) create(encoder *segment.Encoder, layout *segment.Layout) error {
+	if err := errors.Join(q.store.writeFormat(), q.cutRefused()); err != nil {
+		return err
+	}
 	id, err := q.store.newID()
 	if err != nil {
 		return err
@@ -263,7 +267,7 @@ func (q *Queue) publish(group []*pendingBatch) (grown int64) {
 		if p.waiter != nil {
 			q.addWaiter(p.waiter, open.segmentDir, open.state.End, b.Key)
 		}
-		open.keyed = q.remember(b.Meta) || open.keyed
+		open.keyed = q.remember(open.id, open.state.End, b.Meta) || open.keyed
 		open.data += int64(b.Size)
 		open.state.End++
 		open.state.rows += int64(b.Rows)
@@ -271,41 +275,4 @@ func (q *Queue) publish(group []*pendingBatch) (grown int64) {
 		q.totals.AcceptedBytes += int64(b.Size)
 	}
 	return grown
-}
-
-func (q *Queue) seal(reason string) {
-	q.writing.Lock()
-	defer q.writing.Unlock()
-	q.sealOpen(reason)
-}
-
-// sealOpen ends the open segment at its last acknowledged record. It cannot fail: whatever it
-// leaves undone on disk is done before the first send, or by the scan of an open segment at start-up.
-func (q *Queue) sealOpen(reason string) {
-	open := q.open
-	if open == nil {
-		return
-	}
-	q.open = nil
-	q.store.openLogs.Add(-1)
-	next := open.state
-	next.SealedBy, next.unsavedKeys = reason, open.keyed
-	// Deferred, so that the segment can be shipped even after a panic below.
-	defer func() {
-		q.mu.Lock()
-		defer q.mu.Unlock()
-		open.state = next
-		signal(q.wake)
-	}()
-	// If the file cannot be cut, the marker's size still hides the rest.
-	err := open.log.Close(next.size)
-	if next.End == 0 {
-		err = errors.Join(err, open.disk.RemoveAll(open.dir))
-	} else {
-		next.unsavedKeys = open.keyed && q.store.saveKeys() != nil
-		err = errors.Join(err, open.mark(next))
-	}
-	if err != nil && reason != sealedByFault {
-		q.store.log.Warn().Err(err).Str("segment", open.dir).Msg("sealed a segment in memory only; its acknowledged rows are safe")
-	}
 }

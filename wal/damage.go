@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"fmt"
 	"io"
-	"net/http"
 	"path/filepath"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/ops/report"
@@ -33,25 +32,7 @@ func (h *Head) quarantineDamage() error {
 		lost = 0
 	}
 	h.update(func(s *state) { s.rows = intact.Rows })
-	h.answerLost()
 	return nil
-}
-
-// answerLost keeps those who wait for a damaged batch from being told that it was delivered.
-func (h *Head) answerLost() {
-	q := h.queue
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	for number, w := range h.segment.waiters {
-		if totals, err := h.Piece(number, number+1).Totals(); err == nil && totals.Batches == 0 {
-			q.removeWaiter(w)
-			const corruptedData = 246
-			w.done <- outcome{rejection: &Rejection{
-				Code: corruptedData, Status: http.StatusInternalServerError, Quarantined: true, Cause: ErrDamaged,
-				Message: "Code: 246. DB::Exception: the batch was damaged on the proxy's disk. (CORRUPTED_DATA)",
-			}}
-		}
-	}
 }
 
 func (s *Store) quarantineRange(table segment.Table, seg *segmentDir, log *logReader, r segment.Range, kind string, rows int64) error {
@@ -74,6 +55,19 @@ func (s *Store) quarantineRange(table segment.Table, seg *segmentDir, log *logRe
 		s.list(e, true)
 	}
 	return err
+}
+
+// forgetLost comes before any batch of the segment leaves, since afterwards a lost batch's key
+// could not be told from a delivered one's.
+func (h *Head) forgetLost() error {
+	q, piece := h.queue, h.Piece(h.segment.state.From, h.segment.state.End)
+	// Without damage it does not wait for a repeat that is reading the backlog.
+	if totals, err := piece.Totals(); err != nil || totals.Batches == piece.To-piece.From {
+		return err
+	}
+	q.verifying.Lock()
+	defer q.verifying.Unlock()
+	return q.forgetLost(h.segment, piece)
 }
 
 // torn tells an unfinished write from damage: the file ends before the entry does, or the entry

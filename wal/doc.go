@@ -7,6 +7,7 @@
 //     or gives the refusal to a caller who has no ack yet.
 //   - A log is never appended to after an error or a restart, so a segment's id and a batch's
 //     number name the same bytes for ever.
+//   - A repeat is dropped only while its original is delivered, or synced and intact on disk.
 //   - Delivering and removing a segment needs no free space.
 //
 // Each segment is a directory with a tidwall log and an empty marker file, whose name is the
@@ -22,20 +23,22 @@
 // waiting for the disk; those of the second never are.
 //
 //	Queue.keyLocks       one key, then one stream: from the check for a repeat until the fsync
-//	quarantine.moving    replaying, dropping, or making an entry that a caller's key names
+//	quarantine.moving    replaying, dropping or verifying an entry; making one that a caller's key names
 //	retention.resending  one Resend at a time
 //	Store.pausing        paused.json
 //	Queue.writing        Queue.open, its log and its marker; the order of new segments
+//	Queue.verifying      each segment's trustedUntil, resynced and forgotten
 //	reserve.mu           the RESERVE file
 //	keyWindow.saving     the files of keys, and each generation's size
+//	streams.saving       the file of gaps
 //	retention.mu         the retained pieces, their directories and their timer
 //
 //	Store.mu             Store.queues
 //	Queue.mu             the rest of Queue; each segment's state, dueBecause and waiters
-//	space.mu, keyWindow.mu, quarantine.mu, Store.randomMu
+//	space.mu, keyWindow.mu, streams.mu, quarantine.mu, Store.randomMu
 //	                     their own fields; no other lock is taken under these
 //
-// A sealed segment's files need no lock: they belong to the holder of the Head.
+// A sealed segment's files need no lock: only the holder of the Head changes them.
 package wal
 
 import "errors"

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io/fs"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/ops/report"
@@ -19,6 +20,8 @@ const noteFile = "note.json"
 type entry struct {
 	id string
 	note
+	// verified is its segment, once a repeat has had it read. It is guarded by quarantine.moving.
+	verified *segmentDir
 }
 
 // note says why an entry is there. It stays with a segment that is replayed.
@@ -47,19 +50,63 @@ func (n note) text() []byte {
 
 // readNote returns nil if there is no note. One that is damaged reads as the note of damaged
 // bytes, so that its entry is still listed and counted.
-func readNote(disk vfs.FS, dir string) (*note, error) {
+func readNote(disk vfs.FS, dir string) (n *note, intact bool, err error) {
 	text, err := vfs.ReadFile(disk, filepath.Join(dir, noteFile))
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
+		return nil, false, nil
 	}
+	if err != nil {
+		return nil, false, err
+	}
+	if json.Unmarshal(text, &n) != nil || n == nil || n.Table.Name == "" {
+		return &note{Table: unknownTable, Kind: report.Damaged, Reason: noteFile + " of this entry is damaged"}, false, nil
+	}
+	return n, true, nil
+}
+
+// readEntry returns nil for a directory that is no entry. If the note is damaged but the segment
+// can be read, the note is made anew from that, without the reason.
+func readEntry(disk vfs.FS, dir string) (*entry, error) {
+	n, intact, err := readNote(disk, dir)
+	if n == nil {
+		return nil, err
+	}
+	e := &entry{id: filepath.Base(dir), note: *n}
+	if intact {
+		return e, nil
+	}
+	id, numbers, _ := strings.Cut(e.id, "-")
+	seg, err := note{Segment: id}.segmentDir(disk, dir)
+	if err != nil {
+		return e, nil
+	}
+	if header, _ := seg.header(); header != nil {
+		s := seg.state
+		e.note = note{
+			Table: header.Table, Kind: report.Rejected, Time: header.Created, Rows: s.rows, Bytes: s.size, Reason: n.Reason,
+			Segment: id, From: s.From, To: s.End, MayHaveLanded: s.Flight != nil,
+		}
+		if numbers == "" {
+			e.Kind = report.Invalid
+		}
+	}
+	return e, nil
+}
+
+// segmentDir returns the segment in an entry. The note stands in for a lost marker.
+func (n note) segmentDir(disk vfs.FS, dir string) (*segmentDir, error) {
+	id, err := segment.ParseID(n.Segment)
 	if err != nil {
 		return nil, err
 	}
-	var n note
-	if json.Unmarshal(text, &n) != nil || n.Table.Name == "" {
-		n = note{Table: unknownTable, Kind: report.Damaged, Reason: noteFile + " of this entry is damaged"}
+	seg := &segmentDir{disk: disk, dir: dir, id: id}
+	if err := seg.readMarker(); err != nil {
+		return nil, err
 	}
-	return &n, nil
+	if seg.state.SealedBy == "" {
+		seg.state = state{Progress: Progress{SealedBy: SealedByLostMarker, From: n.From, End: n.To, Round: roundAfterLostMarker}, size: n.Bytes, rows: n.Rows}
+	}
+	return seg, nil
 }
 
 func (e *entry) report() report.Entry {
@@ -75,16 +122,19 @@ func (s *Store) buildDir(target string, fill func(dir string) error) error {
 	if err := s.disk.Mkdir(dir); err != nil {
 		return err
 	}
-	defer func() { _ = s.disk.RemoveAll(dir) }() // start-up clears what stays
-	if err := fill(dir); err != nil {
-		return err
+	moved, err := false, fill(dir)
+	if err == nil {
+		err = s.disk.SyncDir(dir)
 	}
-	if err := s.disk.SyncDir(dir); err != nil {
-		return err
+	if err == nil {
+		moved, err = moveDir(s.disk, dir, target)
 	}
-	moved, err := moveDir(s.disk, dir, target)
-	if moved && err != nil {
-		// The caller keeps the rows where they were, so they must not be here as well.
+	switch {
+	case !moved:
+		_ = s.disk.RemoveAll(dir) // start-up clears what stays
+	case err != nil:
+		// The caller keeps the rows where they were, so they must not be here as well. The files stay
+		// until start-up, since a power cut could undo this rename and not their removal.
 		return errors.Join(err, s.disk.Rename(target, dir))
 	}
 	return err
@@ -99,7 +149,14 @@ func (s *Store) writeEntry(e *entry, content func(dir string) (int64, error)) er
 		e.Time = time.Now()
 		return writeSynced(s.disk, filepath.Join(dir, noteFile), bytes.NewReader(e.text()))
 	}
-	build := func() error { return s.buildDir(s.path(quarantineDir, e.id), fill) }
+	target := s.path(quarantineDir, e.id)
+	if _, err := s.disk.Stat(target); err == nil && !s.quarantine.has(e.id) {
+		// An earlier attempt failed and could not take it back.
+		if err := s.disk.Rename(target, s.scratchPath("entry")); err != nil {
+			return err
+		}
+	}
+	build := func() error { return s.buildDir(target, fill) }
 	if e.Kind == report.Invalid {
 		// These rows have no ack yet, so they can be refused and need not use the reserve.
 		return build()

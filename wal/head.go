@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"time"
 
 	"github.com/chproxy-wal/chproxy-wal/segment"
@@ -56,7 +55,7 @@ func (q *Queue) Take() (*Head, error) {
 	if seg.state.finished() {
 		return nil, h.finish()
 	}
-	note, err := readNote(seg.disk, seg.dir)
+	note, _, err := readNote(seg.disk, seg.dir)
 	if err != nil {
 		return nil, err
 	}
@@ -66,7 +65,7 @@ func (q *Queue) Take() (*Head, error) {
 	if h.log, h.Index, err = seg.scan(seg.state); err != nil {
 		return nil, err
 	}
-	if err := h.quarantineDamage(); err != nil {
+	if err := errors.Join(h.forgetLost(), h.quarantineDamage()); err != nil {
 		h.Close()
 		return nil, err
 	}
@@ -124,6 +123,11 @@ func (h *Head) listEntries() {
 
 // MarkSending records, durably, that a piece is about to be sent. From here on a crash leaves it in doubt.
 func (h *Head) MarkSending(flight Flight) error {
+	next := h.segment.state
+	next.Flight = &flight
+	if _, ok := parseMarker(next.marker()); !ok {
+		return fmt.Errorf("bug: %q would not read back as a marker", next.marker())
+	}
 	before := h.segment.state.Flight
 	h.update(func(s *state) { s.Flight = &flight })
 	err := h.persist()
@@ -217,14 +221,10 @@ func (h *Head) takeUnackedWaiter(piece segment.Piece) *waiter {
 	return w
 }
 
-func (h *Head) setKeys(piece segment.Piece, value int64) error {
-	return piece.Each(func(_ int, b segment.Meta, _ io.Reader) error {
-		if b.Key != (segment.Key{}) {
-			h.queue.store.keys.set(h.queue.scoped(b.Key), value)
-			h.update(func(s *state) { s.unsavedKeys = true })
-		}
-		return nil
-	})
+func (h *Head) setKeys(piece segment.Piece, keyState int) error {
+	keyed, err := h.queue.setKeys(piece, keyState)
+	h.update(func(s *state) { s.unsavedKeys = s.unsavedKeys || keyed })
+	return err
 }
 
 func (h *Head) advance(to int, rows int64, retain bool) error {
@@ -255,10 +255,6 @@ func (h *Head) finish() error {
 	// The log is the keys' only copy until they are saved. If even the reserve has no room for
 	// them, the log is removed first, since that makes room.
 	unsaved := seg.state.unsavedKeys && s.withReserve(s.saveKeys) != nil
-	// The marker only tells start-up that the missing log is no damage.
-	if err := seg.mark(seg.state); err != nil {
-		s.log.Debug().Err(err).Str("segment", seg.dir).Msg("could not mark a segment as delivered before removing it")
-	}
 	if err := seg.remove(); err != nil {
 		return err
 	}

@@ -9,18 +9,12 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/vfs"
 	"github.com/chproxy-wal/chproxy-wal/segment"
-)
-
-// What is known of an idempotency key's batch. An absent key reads as keyFree.
-const (
-	keyFree = iota
-	keyStored
-	keyQuarantined
 )
 
 const (
@@ -36,12 +30,13 @@ const (
 // A key becomes durable in its batch's record. Its copy here is saved later, when the segment is
 // sealed, so the ack pays for one fsync only.
 type keyWindow struct {
-	disk    vfs.FS
-	dir     string
-	maxKeys int
-	maxAge  time.Duration
+	disk vfs.FS
+	// Its files are in dir, and their names start with prefix.
+	dir, prefix string
+	maxKeys     int
+	maxAge      time.Duration
 
-	// saving is held across a save, and guards each generation's size.
+	// saving is held across a save, and guards each generation's size and named.
 	saving ioMutex
 
 	mu sync.Mutex
@@ -60,17 +55,20 @@ type generation struct {
 	// entries counts the file's entries and those that wait for it.
 	entries int
 	size    int64
+	// named is set once this process has synced the file's directory entry.
+	named bool
 }
 
-func loadKeyWindow(disk vfs.FS, dir string, maxKeys int, maxAge time.Duration) (*keyWindow, error) {
-	k := &keyWindow{disk: disk, dir: dir, saving: newIOMutex(), maxKeys: maxKeys, maxAge: maxAge}
+func loadKeyWindow(disk vfs.FS, dir, prefix string, maxKeys int, maxAge time.Duration) (*keyWindow, error) {
+	k := &keyWindow{disk: disk, dir: dir, prefix: prefix, saving: newIOMutex(), maxKeys: maxKeys, maxAge: maxAge}
 	files, err := disk.ReadDir(dir)
 	if err != nil {
 		return nil, err
 	}
 	for _, file := range files {
-		closes, err := strconv.ParseInt(file.Name(), 10, 64)
-		if err != nil {
+		digits, ours := strings.CutPrefix(file.Name(), prefix)
+		closes, err := strconv.ParseInt(digits, 10, 64)
+		if !ours || err != nil {
 			continue
 		}
 		saved, err := vfs.ReadFile(disk, filepath.Join(dir, file.Name()))
@@ -91,7 +89,7 @@ func loadKeyWindow(disk vfs.FS, dir string, maxKeys int, maxAge time.Duration) (
 }
 
 func (k *keyWindow) path(g *generation) string {
-	return filepath.Join(k.dir, fmt.Sprintf("%020d", g.closes.UnixNano()))
+	return filepath.Join(k.dir, fmt.Sprintf("%s%020d", k.prefix, g.closes.UnixNano()))
 }
 
 func (k *keyWindow) get(key segment.Key) (value int64, known bool) {
@@ -119,6 +117,42 @@ func (k *keyWindow) set(key segment.Key, value int64) {
 		}
 		k.expire(time.Now())
 	}
+}
+
+func (k *keyWindow) isEmpty() bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return len(k.generations) == 0
+}
+
+// each visits every key, in no order. visit must not call the window.
+func (k *keyWindow) each(visit func(key segment.Key, value int64)) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	for _, g := range k.generations {
+		for key, value := range g.values {
+			visit(key, value)
+		}
+	}
+}
+
+// free gives the state keyFree to the chosen keys among those that may have been set since a time,
+// and counts them.
+func (k *keyWindow) free(since time.Time, choose func(keyValue) bool) int {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	chosen := map[segment.Key]keyValue{}
+	for _, g := range k.generations {
+		for key, value := range g.values {
+			if !g.closes.Before(since) && choose(keyValue(value)) {
+				chosen[key] = keyValue(value)
+			}
+		}
+	}
+	for key, value := range chosen {
+		k.putUnsaved(k.current(time.Now()), key, int64(value.freed()))
+	}
+	return len(chosen)
 }
 
 func (k *keyWindow) putUnsaved(g *generation, key segment.Key, value int64) {
@@ -229,24 +263,11 @@ func (k *keyWindow) write(g *generation, keys map[segment.Key]int64) error {
 		return err
 	}
 	_, err = file.WriteAt(saved, g.size)
-	if err = errors.Join(err, file.Sync(), file.Close()); err == nil && g.size == 0 {
+	if err = errors.Join(err, file.Sync(), file.Close()); err == nil && !g.named {
 		err = k.disk.SyncDir(k.dir)
 	}
 	if err == nil {
-		g.size += int64(len(saved))
+		g.size, g.named = g.size+int64(len(saved)), true
 	}
 	return err
-}
-
-func (s *Store) saveKeys() error { return errors.Join(s.keys.save(), s.streams.save()) }
-
-// remember notes a durable batch's key and stream position, and reports whether it had either.
-func (q *Queue) remember(b segment.Meta) bool {
-	if b.Key != (segment.Key{}) {
-		q.store.keys.set(q.scoped(b.Key), keyStored)
-	}
-	if b.Stream != (segment.Key{}) && b.Reach > q.Position(b.Stream) {
-		q.store.streams.set(q.scoped(b.Stream), b.Reach)
-	}
-	return b.Key != (segment.Key{}) || b.Stream != (segment.Key{})
 }

@@ -123,7 +123,7 @@ func TestAStreamOnlyMovesOnFromWhereItIs(t *testing.T) {
 func BenchmarkKeys(b *testing.B) {
 	for b.Loop() {
 		before := heapBytes()
-		k, err := loadKeyWindow(vfs.OS{}, b.TempDir(), 1_000_000, time.Hour)
+		k, err := loadKeyWindow(vfs.OS{}, b.TempDir(), "", 1_000_000, time.Hour)
 		must(b, err)
 		for i := range 1_100_000 {
 			k.set(segment.NewKey(strconv.Itoa(i)), keyStored)
@@ -142,7 +142,7 @@ func heapBytes() int64 {
 }
 
 func TestBusyStreamsDoNotPushOutAFinishedOne(t *testing.T) {
-	k, err := loadKeyWindow(withoutFsync(), t.TempDir(), 1000, time.Hour)
+	k, err := loadKeyWindow(withoutFsync(), t.TempDir(), "", 1000, time.Hour)
 	must(t, err)
 	for round := range 3 * maxGenerations {
 		k.set(segment.NewKey("file", strconv.Itoa(round)), 1)
@@ -151,7 +151,7 @@ func TestBusyStreamsDoNotPushOutAFinishedOne(t *testing.T) {
 		}
 		must(t, k.save())
 	}
-	k, err = loadKeyWindow(vfs.OS{}, k.dir, 1000, time.Hour)
+	k, err = loadKeyWindow(vfs.OS{}, k.dir, "", 1000, time.Hour)
 	must(t, err)
 	if _, known := k.get(segment.NewKey("file", "0")); !known || len(k.generations) > maxGenerations+1 {
 		t.Fatalf("known: %v, in %d generations", known, len(k.generations))

@@ -32,7 +32,16 @@ const (
 	sealedByReplay   = "replay"
 	// SealedByResend marks a retained piece, which ClickHouse has confirmed before.
 	SealedByResend = "resend"
+	// SealedByLostMarker marks a segment whose marker was missing or damaged. Any of its batches may
+	// have been delivered before, under tokens that are no longer known.
+	SealedByLostMarker = "unmarked"
+	// sealedUnsynced marks a segment that start-up could read but not sync.
+	sealedUnsynced = "unsynced"
 )
+
+// roundAfterLostMarker is beyond any real Round. The lost marker may have said that a token was
+// spent on a part of its piece, and under that token the server would drop the rest.
+const roundAfterLostMarker = 1_000_000
 
 // Flight is a send that may have landed: of the batches from Progress.From up to To.
 type Flight struct {
@@ -110,12 +119,13 @@ func parseMarker(name string) (s state, ok bool) {
 		size:     number("size"), rows: number("rows"), unsavedKeys: number("keys") == 1,
 	}
 	if fields["sent"] != "" {
+		sent, _ := strconv.ParseInt(fields["sent"], 10, 64)
 		s.Flight = &Flight{
-			To: int(number("to")), Since: time.UnixMilli(number("sent")),
+			To: int(number("to")), Since: time.UnixMilli(sent),
 			Endpoint: fields["endpoint"], Digest: fields["digest"], Window: fields["window"], Node: fields["node"], Tables: fields["tables"],
 		}
 	}
-	if s.SealedBy == "" || s.marker() != name {
+	if s.SealedBy == "" || s.From > s.End || s.marker() != name {
 		return state{}, false
 	}
 	return s, true

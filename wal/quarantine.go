@@ -35,6 +35,20 @@ func (q *quarantine) get(id string) *entry {
 
 func (q *quarantine) has(id string) bool { return q.get(id) != nil }
 
+// holding returns the entry that has a key's batch, or nil.
+func (q *quarantine) holding(v keyValue) *entry {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for _, e := range q.entries {
+		if e.Kind == report.Rejected && e.From <= v.number() && v.number() < e.To {
+			if id, _ := segment.ParseID(e.Segment); tagOf(id) == v.tag() {
+				return e
+			}
+		}
+	}
+	return nil
+}
+
 // list shows an entry and counts it toward the quota, even past it: it is already on disk.
 // fresh is false for one that start-up found.
 func (s *Store) list(e *entry, fresh bool) {
@@ -169,21 +183,6 @@ func (s *Store) Read(id string, batches func(segment.Piece) error, damaged func(
 	return e.report(), batches(index.Piece(seg.state.From, seg.state.End))
 }
 
-func (n note) segmentDir(disk vfs.FS, dir string) (*segmentDir, error) {
-	id, err := segment.ParseID(n.Segment)
-	if err != nil {
-		return nil, err
-	}
-	seg := &segmentDir{disk: disk, dir: dir, id: id}
-	if err := seg.readMarker(); err != nil {
-		return nil, err
-	}
-	if seg.state.SealedBy == "" {
-		return nil, errors.New(dir + " has no marker")
-	}
-	return seg, nil
-}
-
 // Replay moves an entry to the end of its queue. That is one rename, so it happens once however
 // often it is asked for: an entry that is gone moves nothing.
 func (s *Store) Replay(id string, rename map[string]string) (report.Moved, error) {
@@ -200,7 +199,7 @@ func (s *Store) Replay(id string, rename map[string]string) (report.Moved, error
 	if err != nil {
 		return report.Moved{}, err
 	}
-	if onDisk, err := readNote(s.disk, seg.dir); err != nil || len(rename) > 0 || onDisk == nil || len(onDisk.Rename) > 0 {
+	if onDisk, intact, _ := readNote(s.disk, seg.dir); !intact || len(rename) > 0 || len(onDisk.Rename) > 0 {
 		renamed := e.note
 		renamed.Rename = rename
 		if err := vfs.WriteFile(s.disk, filepath.Join(seg.dir, noteFile), renamed.text()); err != nil {
@@ -248,7 +247,7 @@ func (s *Store) Drop(id string) (report.Moved, error) {
 		return report.Moved{}, ErrNoEntry
 	}
 	// Out of quarantine first, so that a crash cannot leave half an entry there.
-	scratch := s.path(scratchDir, id)
+	scratch := s.scratchPath("entry")
 	moved, err := moveDir(s.disk, s.path(quarantineDir, id), scratch)
 	if !moved {
 		return report.Moved{}, err
@@ -256,5 +255,8 @@ func (s *Store) Drop(id string) (report.Moved, error) {
 	q := s.pinQueue(e.Table)
 	defer q.unpin()
 	s.unlist(q, e)
-	return report.Moved{Entries: 1, Rows: e.Rows}, errors.Join(err, s.disk.RemoveAll(scratch))
+	if err == nil {
+		err = s.disk.RemoveAll(scratch)
+	}
+	return report.Moved{Entries: 1, Rows: e.Rows}, err
 }

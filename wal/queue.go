@@ -25,6 +25,10 @@ type Queue struct {
 	// writing is held to append to, seal or add a segment after the open one.
 	writing ioMutex
 	open    *openSegment
+	// uncut is a sealed segment whose log may still end with batches that were refused.
+	uncut *openSegment
+
+	verifying ioMutex
 
 	mu sync.Mutex
 	// segments end with the open one, if there is one.
@@ -52,7 +56,7 @@ type Queue struct {
 func newQueue(s *Store, table segment.Table) *Queue {
 	q := &Queue{
 		store: s, table: table, scope: segment.NewKey(table.Database, table.Name),
-		writing: newIOMutex(), wake: make(chan struct{}, 1), halted: make(chan struct{}),
+		writing: newIOMutex(), verifying: newIOMutex(), wake: make(chan struct{}, 1), halted: make(chan struct{}),
 		keyLocks: map[segment.Key]chan struct{}{}, awaited: map[segment.Key]*waiter{},
 	}
 	if s.options.MaxTableBytes != nil {

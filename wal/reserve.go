@@ -2,13 +2,11 @@ package wal
 
 import (
 	"crypto/sha256"
-	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
 	"os"
 	"sync/atomic"
-	"syscall"
 	"time"
 )
 
@@ -75,12 +73,11 @@ func (s *Store) dropReserveIfEmpty() {
 
 // withReserve runs a write that draining depends on, and if the disk is full makes room for it.
 func (s *Store) withReserve(write func() error) error {
-	full := func(err error) bool { return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) }
 	err := write()
-	for full(err) && s.evictRetained() {
+	for isDiskFull(err) && s.evictRetained() {
 		err = write()
 	}
-	if !full(err) {
+	if !isDiskFull(err) {
 		return err
 	}
 	s.reserve.mu.Lock()

@@ -2,6 +2,7 @@ package wal
 
 import (
 	"bytes"
+	"errors"
 	"path/filepath"
 	"slices"
 	"time"
@@ -155,7 +156,7 @@ func (s *Store) Resend(table segment.Table, period time.Duration) (moved report.
 		piece.state.Flight, piece.state.unsavedKeys, piece.state.SealedBy = nil, false, SealedByResend
 		left := false
 		if err == nil {
-			if err = piece.mark(piece.state); err == nil {
+			if err = errors.Join(piece.mark(piece.state), s.disk.SyncDir(piece.dir)); err == nil {
 				err = q.moveToEnd(piece.segmentDir, func() { left = true })
 			}
 		}

@@ -31,10 +31,18 @@ type segmentDir struct {
 	unlisted []*entry
 	// unread means that start-up could not read the log, and Take must try again.
 	unread bool
+	// keyedBatches is one more than the last batch that a saved key or stream pointed to at start-up.
+	keyedBatches int
 	// gone closes when the segment has left its queue.
 	gone chan struct{}
 
-	// Guarded by the queue's mutex.
+	// Guarded by Queue.verifying. The log is not read for a repeat before trustedUntil. resynced
+	// overrides sealedUnsynced. forgotten are the lost batches whose keys are durably free.
+	trustedUntil time.Time
+	resynced     bool
+	forgotten    []batchRange
+
+	// Guarded by Queue.mu.
 	state state
 	// dueBecause is why the segment ships without waiting out the interval, or empty.
 	dueBecause string
@@ -69,8 +77,9 @@ func (seg *segmentDir) readMarker() error {
 			if seg.state.SealedBy == "" || s.From > seg.state.From || s.From == seg.state.From && s.Flight != nil {
 				seg.marker, seg.state = file.Name(), s
 			}
-		} else if file.Name() == openMarker && seg.marker == "" {
-			seg.marker = openMarker
+		} else if name := file.Name(); seg.state.SealedBy == "" && (name == openMarker && seg.marker == "" || strings.HasPrefix(name, sealedPrefix)) {
+			// A damaged marker is kept to be renamed, which needs no space.
+			seg.marker = name
 		}
 	}
 	return err
@@ -111,12 +120,17 @@ type logReader struct {
 
 func (seg *segmentDir) logPath() string { return filepath.Join(seg.dir, vfs.LogFile) }
 
-func (seg *segmentDir) syncLog() error {
-	file, err := seg.disk.OpenFile(seg.logPath(), os.O_RDONLY)
+// resync makes the first size bytes of a log that an earlier process left open durable. An fsync
+// alone would not: if one has failed before, the pages count as clean and the next one succeeds
+// without writing them. So the last commit is written again, in place.
+func (seg *segmentDir) resync(index *segment.Index, size int64) error {
+	file, err := seg.disk.OpenFile(seg.logPath(), os.O_RDWR)
 	if err != nil {
 		return err
 	}
-	return errors.Join(file.Sync(), file.Close())
+	start := index.LastCommit()
+	_, err = io.Copy(io.NewOffsetWriter(file, start), io.NewSectionReader(file, start, size-start))
+	return errors.Join(err, file.Sync(), file.Close(), seg.disk.SyncDir(seg.dir))
 }
 
 func (seg *segmentDir) openLog() (*logReader, error) {
@@ -142,12 +156,20 @@ func (r *logReader) close() {
 
 // scan verifies the segment up to its extent, or to the end of its file if it has none yet.
 func (seg *segmentDir) scan(s state) (*logReader, *segment.Index, error) {
+	if s.SealedBy == "" {
+		return seg.scanTo(toEnd)
+	}
+	return seg.scanTo(s.size)
+}
+
+const toEnd = -1
+
+func (seg *segmentDir) scanTo(size int64) (*logReader, *segment.Index, error) {
 	log, err := seg.openLog()
 	if err != nil {
 		return nil, nil, err
 	}
-	size := s.size
-	if s.SealedBy == "" {
+	if size == toEnd {
 		size = log.size
 	}
 	index, err := segment.Scan(log, size, seg.id)

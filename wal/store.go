@@ -5,13 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -35,9 +32,6 @@ const (
 	keysDir       = "keys"
 	streamsDir    = "streams"
 	scratchDir    = "tmp"
-
-	maxStreams   = 100_000
-	maxStreamAge = 30 * 24 * time.Hour
 )
 
 // Options bound a Store. A zero limit takes the default of the configuration.
@@ -74,19 +68,21 @@ type Store struct {
 	log     zerolog.Logger
 	lock    io.Closer
 
-	space         space
-	keys, streams *keyWindow
-	sequence      atomic.Uint64
-	openLogs      atomic.Int64
-	scratchNames  atomic.Uint64
+	space        space
+	keys         *keyWindow
+	streams      *streams
+	sequence     atomic.Uint64
+	openLogs     atomic.Int64
+	scratchNames atomic.Uint64
 	// idlePending is the store's and not the package's, since a channel must stay in the
 	// testing/synctest bubble that made it.
 	idlePending sync.Pool
 	randomMu    sync.Mutex
 	pausing     ioMutex
 	// fault is why the last write failed, until one succeeds.
-	fault  atomic.Pointer[error]
-	closed atomic.Bool
+	fault         atomic.Pointer[error]
+	closed        atomic.Bool
+	formatWritten atomic.Bool
 
 	mu     sync.Mutex
 	queues map[segment.Table]*Queue
@@ -141,43 +137,6 @@ func lockDir(disk vfs.FS, dir string) (io.Closer, error) {
 		err = fmt.Errorf("data directory %s is locked: another chproxy-wal process uses it", dir)
 	}
 	return lock, err
-}
-
-func checkFormat(disk vfs.FS, dir string) error {
-	text, err := vfs.ReadFile(disk, filepath.Join(dir, formatFile))
-	if err != nil {
-		return err
-	}
-	// Each segment states its own version too, so a damaged FORMAT need not stop anything.
-	if version, _ := strconv.Atoi(strings.TrimSpace(string(text))); version > segment.Version {
-		return fmt.Errorf("data directory %s has format %d: %w", dir, version, segment.ErrVersion)
-	}
-	return nil
-}
-
-// prepare allocates nothing in a directory that has been opened before, so a full disk can start.
-func (s *Store) prepare() error {
-	err := checkFormat(s.disk, s.dir)
-	if errors.Is(err, fs.ErrNotExist) {
-		err = vfs.WriteFile(s.disk, s.path(formatFile), fmt.Appendln(nil, segment.Version))
-	}
-	if err != nil {
-		return err
-	}
-	for _, name := range []string{queuesDir, quarantineDir, retainedDir, keysDir, streamsDir, scratchDir} {
-		if err := s.disk.Mkdir(s.path(name)); err != nil && !errors.Is(err, fs.ErrExist) {
-			return err
-		}
-	}
-	leftovers, err := s.disk.ReadDir(s.path(scratchDir))
-	for _, leftover := range leftovers {
-		err = errors.Join(err, s.disk.RemoveAll(s.path(scratchDir, leftover.Name())))
-	}
-	// An earlier process may have died between any of its changes and their sync.
-	for _, dir := range []string{s.dir, s.path(queuesDir), s.path(quarantineDir)} {
-		err = errors.Join(err, s.disk.SyncDir(dir))
-	}
-	return err
 }
 
 func (s *Store) path(names ...string) string {

@@ -2,7 +2,6 @@ package wal
 
 import (
 	"context"
-	"net/http"
 
 	"github.com/chproxy-wal/chproxy-wal/segment"
 )
@@ -27,6 +26,10 @@ func (r *Rejection) Error() string { return r.Message }
 
 // Unwrap returns the Cause.
 func (r *Rejection) Unwrap() error { return r.Cause }
+
+func ownRejection(cause error) *Rejection {
+	return &Rejection{Message: cause.Error(), Cause: cause, Quarantined: true}
+}
 
 // waiter is a caller whose batch is stored but who has had no ack. All but done is guarded by the
 // queue's mutex.
@@ -69,7 +72,10 @@ func (q *Queue) removeWaiter(w *waiter) bool {
 		return false
 	}
 	delete(w.segment.waiters, w.number)
-	delete(q.awaited, w.key)
+	// After damage, a resend may have taken the key.
+	if q.awaited[w.key] == w {
+		delete(q.awaited, w.key)
+	}
 	return true
 }
 
@@ -117,29 +123,31 @@ func (o outcome) of(receipt Receipt) (Receipt, error) {
 	return receipt, nil
 }
 
-// awaitOriginal waits for the batch that first had a key. Keys do not record where their batch
-// is, so it waits for all that is queued now.
-func (q *Queue) awaitOriginal(ctx context.Context, key segment.Key, mode Mode) (Receipt, error) {
+// awaitOriginal waits for the batch that first had a key, by waiting for all that is queued now. It
+// returns ErrDamaged if that batch has been lost meanwhile.
+func (q *Queue) awaitOriginal(ctx context.Context, key segment.Key, original keyValue, mode Mode) (Receipt, error) {
 	receipt := Receipt{Duplicate: true}
 	if mode == Durable {
 		return receipt, nil
 	}
+	left := true
 	if gone := q.makeDue(sealedByWaiter); gone != nil {
 		select {
 		case <-gone:
 		case <-ctx.Done():
-			return receipt, nil
+			left = false
 		case <-q.stopWaiting(mode):
-			return receipt, nil
+			left = false
 		}
 	}
-	if value, _ := q.store.keys.get(key); value == keyQuarantined {
-		const incorrectData = 117
-		return receipt, &Rejection{
-			Code: incorrectData, Status: http.StatusBadRequest, Quarantined: true, Cause: ErrOriginalQuarantined,
-			Message: "Code: 117. DB::Exception: the first request with this key was acknowledged, then refused by the server, and went to quarantine. (INCORRECT_DATA)",
-		}
+	switch value, known := q.store.keyOf(key); {
+	case known && (value.state() == keyFree || value.freed() != original.freed()):
+		return receipt, ErrDamaged
+	case left && value.state() == keyQuarantined:
+		return receipt, ownRejection(ErrOriginalQuarantined)
+	default:
+		// A key that has left the window meanwhile says nothing about its batch.
+		receipt.Delivered = left && known
+		return receipt, nil
 	}
-	receipt.Delivered = true
-	return receipt, nil
 }

@@ -43,6 +43,7 @@ type File interface {
 	io.Closer
 	Stat() (fs.FileInfo, error)
 	Sync() error
+	Truncate(size int64) error
 }
 
 // Log appends entries to a file: each is a uvarint length, then the record. After any error it
@@ -103,7 +104,7 @@ func CreateTemp(disk FS, prefix string) (file File, path string, err error) {
 	}
 }
 
-// MkdirAll creates a directory and any missing ones above it, durably.
+// MkdirAll creates a directory and any missing ones above it. It syncs nothing.
 func MkdirAll(disk FS, dir string) error {
 	if _, err := disk.Stat(dir); !errors.Is(err, fs.ErrNotExist) {
 		return err
@@ -115,5 +116,5 @@ func MkdirAll(disk FS, dir string) error {
 	if err := disk.Mkdir(dir); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
-	return disk.SyncDir(parent)
+	return nil
 }

@@ -85,19 +85,14 @@ func (f *FS) Rename(from, to string) error {
 		f.nextSync.Store(filepath.Dir(from), SyncMove)
 		f.nextSync.Store(filepath.Dir(to), SyncMove)
 		return f.do(MoveEntry, to, step)
+	case filepath.Base(from) == vfs.LogFile:
+		f.nextSync.Store(filepath.Dir(from), SyncRemoval)
+		return f.do(RemoveLog, from, step)
 	case strings.HasPrefix(filepath.Base(to), "sealed="):
 		f.nextSync.Store(filepath.Dir(to), SyncMarker)
 		return f.do(RenameMarker, to, step)
 	}
 	return step()
-}
-
-func (f *FS) Remove(path string) error {
-	if filepath.Base(path) != vfs.LogFile {
-		return f.FS.Remove(path)
-	}
-	f.nextSync.Store(filepath.Dir(path), SyncRemoval)
-	return f.do(RemoveLog, path, func() error { return f.FS.Remove(path) })
 }
 
 func (f *FS) SyncDir(path string) error {

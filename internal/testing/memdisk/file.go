@@ -72,6 +72,14 @@ func (f *file) Sync() error {
 	}, func() { f.node.flushPart(f.process.dice) })
 }
 
+// Truncate only shortens.
+func (f *file) Truncate(size int64) error {
+	return f.process.do(Truncate, f.path, func() error {
+		f.process.resize(f.node, min(int(size), len(f.node.cached)))
+		return nil
+	}, nil)
+}
+
 func (f *file) Close() error {
 	p := f.process
 	p.mu.Lock()
@@ -114,10 +122,7 @@ func (l *log) Append(record []byte) error {
 
 func (l *log) Close(size int64) (err error) {
 	if size < l.size {
-		err = l.process.do(Truncate, l.path, func() error {
-			l.process.resize(l.node, min(int(size), len(l.node.cached)))
-			return nil
-		}, nil)
+		err = l.Truncate(size)
 	}
 	return errors.Join(err, l.Sync(), l.file.Close())
 }

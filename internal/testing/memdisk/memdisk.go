@@ -37,6 +37,8 @@ const (
 	Kill Crash = iota
 	// PowerCut also loses the page cache.
 	PowerCut
+	// PowerCutKeepingNothing is the PowerCut in which nothing unsynced survives.
+	PowerCutKeepingNothing
 )
 
 // Kind is a kind of operation.
@@ -104,12 +106,18 @@ func (d *Disk) crash(how Crash) {
 	d.crashAtOp = 0
 	clear(d.locked)
 	if how == PowerCut {
-		d.loseUnsyncedChanges()
+		d.storeSomeChanges()
+	}
+	if how != Kill {
+		d.unsynced = nil
 	}
 	d.used = 0
 	d.root.walk("", func(_ string, n *node) {
-		if how == PowerCut {
-			n.losePageCache(d.dice)
+		if how == PowerCut && !n.isDir() {
+			n.flushPart(d.dice)
+		}
+		if how != Kill {
+			n.losePageCache()
 		}
 		n.handles, n.unlinked = 0, false
 		d.used += n.space()

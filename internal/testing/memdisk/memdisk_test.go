@@ -119,6 +119,9 @@ func TestAPowerCutKeepsOnlyTheSyncedBytesForSure(t *testing.T) {
 	if got := after(Kill); !slices.Equal(got, []string{"all"}) {
 		t.Errorf("a kill leaves %q", got)
 	}
+	if got := after(PowerCutKeepingNothing); !slices.Equal(got, []string{"none"}) {
+		t.Errorf("the worst power cut leaves %q", got)
+	}
 	if got := after(Kill, PowerCut); !slices.Equal(got, []string{"all", "holes", "none", "torn"}) {
 		t.Errorf("a power cut leaves %q", got)
 	}
@@ -132,7 +135,7 @@ func TestANameIsSureOnlyOnceItsDirectoriesAreSynced(t *testing.T) {
 	} {
 		got := outcomes(func(d *Disk) string {
 			p := d.Process()
-			must(t, errors.Join(vfs.MkdirAll(p, "/a"), vfs.MkdirAll(p, "/b"), create(t, p, "/a/old", "x").Sync(), create(t, p, "/a/new", "x").Sync(), p.Rename("/a/old", "/b/moved")))
+			must(t, errors.Join(p.Mkdir("/a"), p.Mkdir("/b"), p.SyncDir("/"), create(t, p, "/a/old", "x").Sync(), create(t, p, "/a/new", "x").Sync(), p.Rename("/a/old", "/b/moved")))
 			for dir := range strings.FieldsSeq(synced) {
 				must(t, p.SyncDir(dir))
 			}

@@ -122,12 +122,12 @@ func (n *node) flushPart(dice *rand.Rand) {
 	n.flush([]int{old, last, between}[dice.IntN(3)], survival(dice))
 }
 
-func (n *node) losePageCache(dice *rand.Rand) {
+func (n *node) losePageCache() {
 	if n.isDir() {
 		n.entries = maps.Clone(n.storedEntries)
 		return
 	}
-	n.flushPart(dice)
+	clear(n.dirty)
 	n.cached = append(n.cached[:0], n.stored...)
 	n.dirty = resized(n.dirty, (len(n.cached)+sectorBytes-1)/sectorBytes)
 }
@@ -215,12 +215,11 @@ func (d *Disk) syncDir(dir *node) {
 	d.unsynced = slices.DeleteFunc(d.unsynced, func(c *change) bool { return c.stored })
 }
 
-func (d *Disk) loseUnsyncedChanges() {
+func (d *Disk) storeSomeChanges() {
 	keeps := survival(d.dice)
 	for i := range d.unsynced {
 		if keeps() {
 			d.store(i)
 		}
 	}
-	d.unsynced = nil
 }

@@ -64,6 +64,9 @@ func (d *Disk) findDir(path string) (*node, error) {
 
 func (d *Disk) slot(path string) (slot, error) {
 	dir, err := d.findDir(filepath.Dir(path))
+	if len(filepath.Base(path)) > 255 {
+		err = syscall.ENAMETOOLONG
+	}
 	return slot{dir, filepath.Base(path)}, err
 }
 
