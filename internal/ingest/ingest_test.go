@@ -44,11 +44,13 @@ func check(t *testing.T, err error) {
 
 // inMemory runs a test in virtual time, on a core that has no real file and no server. The caller
 // is a producer. Afterwards all memory must have been given back.
-func inMemory(t *testing.T, test func(*testing.T, *Core, *Caller)) {
+func inMemory(t *testing.T, test func(*testing.T, *Core, *Caller)) { onDisk(t, memdisk.New(1), test) }
+
+func onDisk(t *testing.T, disk *memdisk.Disk, test func(*testing.T, *Core, *Caller)) {
 	synctest.Test(t, func(t *testing.T) {
 		cfg, counts := config.Default(), metrics.New()
 		cfg.Producers = []config.Producer{{Name: "p", Token: "secret", Tables: []string{"db.t"}}}
-		store, err := wal.Open("/data", wal.Options{FS: memdisk.New(1).Process(), FsyncSeconds: counts.FsyncSeconds})
+		store, err := wal.Open("/data", wal.Options{FS: disk.Process(), FsyncSeconds: counts.FsyncSeconds})
 		check(t, err)
 		defer store.Close()
 		schema, err := format.NewSchema([]chtype.Column{{Name: "id", Type: "UInt64"}}, "UTC", nil)

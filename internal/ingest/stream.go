@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"time"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse/catalog"
@@ -66,6 +67,9 @@ type Stream struct {
 	// position is the log's count of the stream's rows when we last saw it. It is less than
 	// progress.Rows only where the log has forgotten rows that were acknowledged.
 	position int64
+	// gapEnd is where the rows that the log lacks end. It is math.MaxInt64 unless the stream is
+	// storing again rows that were lost to damage.
+	gapEnd int64
 	// progress is what the next report says.
 	progress report.Progress
 	// consumed is how much of the body has been parsed.
@@ -82,14 +86,14 @@ type Stream struct {
 
 func streamKey(name string) segment.Key { return segment.NewKey("stream", name) }
 
-// Position returns the number of rows that the log holds of the named stream.
+// Position returns the number of rows that the log holds of the named stream, up to any that it has lost.
 func (in *CarefulInsert) Position(name string) int64 { return in.queue.Position(streamKey(name)) }
 
 // OpenStream reads nothing yet. The caller must close the stream.
 func (in *CarefulInsert) OpenStream(ctx context.Context, o StreamOptions) (_ *Stream, err error) {
 	s := &Stream{
 		insert: in, rows: sorter{options: in.options}, memory: share{budget: in.core.memory, ctx: ctx},
-		stop: o.Stop, progress: report.Progress{DryRun: in.options.DryRun},
+		stop: o.Stop, gapEnd: math.MaxInt64, progress: report.Progress{DryRun: in.options.DryRun},
 	}
 	if o.Name != "" {
 		s.name = streamKey(o.Name)
@@ -144,8 +148,11 @@ func (s *Stream) resume(r Resume) error {
 		s.due = time.After(streamBatchDelay)
 		return nil
 	}
-	s.position = s.insert.queue.Position(s.name)
-	s.progress.Rows = max(s.position, r.Acked)
+	end, _, err := s.insert.queue.Missing(s.name, math.MaxInt64)
+	if err != nil {
+		return err
+	}
+	s.progress.Rows = max(end, r.Acked)
 	switch rows := s.progress.Rows; {
 	case rows > 0 && !r.HasFrom:
 		// Some senders repeat their rows and some go on, so a guess would lose or double rows.
@@ -154,9 +161,35 @@ func (s *Stream) resume(r Resume) error {
 		return Conflict.Errorf("from=%d would leave a gap: this stream has %d rows. If more were acknowledged, "+
 			"it has been forgotten since; say how many with acked=", r.From, rows)
 	}
-	s.rows.reader.Skip(s.progress.Rows - r.From)
+	if err := s.skipStored(r.From, max(r.From, r.Acked)); err != nil {
+		return err
+	}
 	s.reporter.Start(s.progress)
 	return nil
+}
+
+// skipStored goes on from the row numbered at, which is next in the body, to the first row that the
+// log lacks and that is not before the row numbered least.
+func (s *Stream) skipStored(at, least int64) (err error) {
+	if s.position, s.gapEnd, err = s.insert.queue.Missing(s.name, least); err != nil {
+		return err
+	}
+	// No offset in the body is known for the new count.
+	s.progress.Rows, s.progress.Bytes = max(s.position, least), 0
+	s.rows.reader.Skip(s.progress.Rows - at)
+	return nil
+}
+
+// rowsToGapEnd is how many more rows the open batch may take.
+func (s *Stream) rowsToGapEnd() int64 {
+	left := s.gapEnd - s.progress.Rows
+	if s.batch != nil {
+		left -= int64(s.batch.Rows)
+	}
+	if s.rows.options.Quarantine {
+		left -= int64(s.rows.badCount)
+	}
+	return left
 }
 
 // readAll returns nil at the body's regular end. It may leave a batch open.
@@ -197,6 +230,7 @@ func (s *Stream) parse(ctx context.Context, final bool) error {
 		return err
 	}
 	for refreshed := false; ; {
+		s.rows.reader.LimitChunks(s.rowsToGapEnd())
 		chunk, unreadable := s.rows.text.Next(final, time.Now())
 		if !refreshed && misfits(chunk, unreadable) {
 			refreshed = true
@@ -246,7 +280,7 @@ func (s *Stream) isFull() bool {
 	}
 	// Text counts too, since the sender keeps it until the ack.
 	bad := s.rows.bad
-	return s.batch.Size >= s.maxBatchBytes || bad != nil && bad.Size >= s.maxBatchBytes || s.consumed-s.batchAt >= streamBatchBytes
+	return s.rowsToGapEnd() <= 0 || s.batch.Size >= s.maxBatchBytes || bad != nil && bad.Size >= s.maxBatchBytes || s.consumed-s.batchAt >= streamBatchBytes
 }
 
 // useSchema goes on under the given schema. The rows read so far are stored under the old one.
@@ -268,6 +302,9 @@ func (s *Stream) cut(ctx context.Context) error {
 	if advanced {
 		s.reporter.Post(s.progress)
 		s.progress.BadRows = nil
+	}
+	if advanced && s.progress.Rows >= s.gapEnd {
+		return s.skipStored(s.progress.Rows, s.progress.Rows)
 	}
 	return err
 }
@@ -319,7 +356,10 @@ func (s *Stream) store(ctx context.Context, reach int64) error {
 	origin := ""
 	if s.isNamed() {
 		// The position is 0 again if the stream was silent for so long that the log forgot it.
-		position := in.queue.Position(s.name)
+		position, _, err := in.queue.Missing(s.name, s.position)
+		if err != nil {
+			return err
+		}
 		if position != s.position && position != 0 {
 			return wal.ErrPosition
 		}

@@ -85,6 +85,7 @@ type Reader struct {
 	columns columns
 	place
 	before place // where the last Decode began
+	most   int64 // see LimitChunks
 
 	memory *format.Memory
 	held   struct{ header, bad int } // the most memory that a header, and one Decode's bad rows, have needed
@@ -140,6 +141,9 @@ func (r *Reader) SetSchema(s *format.Schema) {
 // Skip makes r pass over the next n data rows, good or bad. They appear in no Chunk.
 func (r *Reader) Skip(n int64) { r.skip = n }
 
+// LimitChunks makes Decode return once its Chunk has n rows, good or bad. 0 means no limit.
+func (r *Reader) LimitChunks(n int64) { r.most = n }
+
 // Rewind undoes the last Decode, so that its input can be decoded again after SetSchema.
 func (r *Reader) Rewind() { r.place = r.before }
 
@@ -176,7 +180,7 @@ func (r *Reader) Decode(dst, src []byte, final bool, now time.Time) (Chunk, erro
 			}
 		}
 		r.line += r.countLines(src[chunk.Used : chunk.Used+p.size])
-		if chunk.Used += p.size; r.options.StopAtBad && len(chunk.Bad) > 0 {
+		if chunk.Used += p.size; r.options.StopAtBad && len(chunk.Bad) > 0 || r.most > 0 && int64(chunk.Rows+len(chunk.Bad)) >= r.most {
 			break
 		}
 	}
