@@ -82,3 +82,27 @@ func BenchmarkHugeRow(b *testing.B) {
 		})
 	}
 }
+
+func BenchmarkFlexible(b *testing.B) {
+	const rows = 1000
+	for name, c := range map[string][2]string{
+		"JSON":    {"JSON(user.id UInt32)", `{"user":{"id":7},"tag":"a"}`},
+		"Variant": {"Variant(Array(UInt64), String, UInt64)", `"text"`},
+		"Dynamic": {"Dynamic", "[1,2,3]"},
+	} {
+		b.Run(name, func(b *testing.B) {
+			plan, err := NewPlan(tableOf(b, "v "+c[0]), "JSONEachRow", nil, nil, Limits{})
+			if err != nil {
+				b.Fatal(err)
+			}
+			body := strings.Repeat(`{"v":`+c[1]+"}\n", rows)
+			b.ReportAllocs()
+			for b.Loop() {
+				if _, err := plan.Transcode(io.Discard, strings.NewReader(body), Request{}); err != nil {
+					b.Fatal(err)
+				}
+			}
+			b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N*rows), "ns/row")
+		})
+	}
+}

@@ -68,7 +68,13 @@ func (d *decoder) binaryObject(e *Encoder, text []byte) error {
 // typeCost is about the memory that a type takes once it is parsed and has a nativeColumn.
 func typeCost(name []byte) int {
 	const perPart = 512
-	return 2*len(name) + perPart*(1+bytes.Count(name, []byte(","))+bytes.Count(name, []byte("(")))
+	count := func(text string) int { return bytes.Count(name, []byte(text)) }
+	parts := 1 + count(",") + count("(")
+	if bytes.ContainsAny(name, "GPRL") { // a geo type's name stands for many parts
+		parts += 32*count("Geometry") + 6*(count("Polygon")+count("LineString")+count("Ring")+count("Point"))
+	}
+	copies := 2 + min(count("Nested")+count("Variant"), chtype.MaxDepth) // these respell what they hold
+	return copies*len(name) + perPart*parts
 }
 
 // countType reports whether the types of one header or block, with this one, may be held.

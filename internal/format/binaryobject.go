@@ -51,10 +51,6 @@ func (d *decoder) memberFromBinary(e *Encoder, path []byte) error {
 	typed := e.paths[string(path)]
 	inner := typed
 	if typed == nil {
-		if !d.AtEnd() && d.Peek() == chtype.NullCode {
-			d.Pos++
-			return nil
-		}
 		held, n, err := d.heldType(d.In[d.Pos:])
 		if errors.Is(err, io.ErrUnexpectedEOF) && d.partial {
 			return errShort

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"errors"
+	"flag"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -45,6 +46,8 @@ func selectRows(t *testing.T, db *chtest.Database, what string, rows int, name s
 	}).MustOK(t).Body
 }
 
+var damages = flag.Int("binary.damages", 2, "how many damaged copies of each binary body of a newer type are tried")
+
 const flattened = "output_format_native_use_flattened_dynamic_and_json_serialization"
 
 func TestBinaryRowsOfTheNewerTypesAreStoredAsADirectInsertStoresThem(t *testing.T) {
@@ -65,6 +68,15 @@ func TestBinaryRowsOfTheNewerTypesAreStoredAsADirectInsertStoresThem(t *testing.
 			}
 			if _, _, err := transcodeBinary(table.schema, c[0], nil, body[:len(body)-1-r.IntN(2)]); err == nil && column[0] != "JSON" && c[0] == "Native" {
 				t.Errorf("%v into %s is taken without its end", c, column[0])
+			}
+			short := selectRows(t, db, what, 12, c[0], c[1:]...)
+			for range *damages {
+				damaged := bytes.Clone(short)
+				damaged[r.IntN(len(damaged))] = byte(r.IntN(1 + r.IntN(64)))
+				// What is taken must be what the server takes, since one bad row fails a whole INSERT.
+				if _, _, err := transcodeBinary(table.schema, c[0], nil, damaged); err == nil {
+					table.compare(c[0], nil, damaged)
+				}
 			}
 		}
 	}

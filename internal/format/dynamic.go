@@ -8,6 +8,10 @@ import (
 	"github.com/chproxy-wal/chproxy-wal/internal/format/chtype"
 )
 
+// MaxDynamicDepth is how many Dynamic values may lie in each other. Stored rows with more than
+// chtype.MaxDepth could not be measured.
+const MaxDynamicDepth = chtype.MaxDepth / 2
+
 // heldTypes remembers the encoders of the last few types that Dynamic values had.
 type heldTypes struct {
 	zone    string
@@ -150,7 +154,7 @@ func (d *decoder) binaryDynamic() error {
 		return d.binaryShort(readAfterEnd)
 	case err != nil:
 		return unsure(ReasonType, "the type of a Dynamic value")
-	case d.dynamicDepth >= min(d.maxDepth, chtype.MaxDepth/2):
+	case d.dynamicDepth >= MaxDynamicDepth:
 		return unsure(ReasonSize, "Dynamic values that are nested deeply")
 	}
 	if err := d.copyBinary(uint64(n)); err != nil {

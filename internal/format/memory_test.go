@@ -1,6 +1,8 @@
 package format
 
 import (
+	"bufio"
+	"bytes"
 	"errors"
 	"io"
 	"runtime"
@@ -73,6 +75,23 @@ func TestARowStopsGrowingAtItsLimit(t *testing.T) {
 		allocated := allocatedBy(func() { _, err = plan.Transcode(io.Discard, strings.NewReader(c.body), Request{}) })
 		if !errors.Is(err, ErrLimit) || allocated > 3*FreeMemory {
 			t.Errorf("%s: %v after allocating %d bytes", c.name, err, allocated)
+		}
+	}
+}
+
+func TestTheTypesOfABlockCostNoMoreThanWasGranted(t *testing.T) {
+	for _, typ := range []string{
+		"Tuple(" + strings.Repeat("Geometry,", 1000) + "UInt8)", "Tuple(" + strings.Repeat("UInt8,", 20_000) + "UInt8)",
+		strings.Repeat("Nested(a ", 30) + "Enum8('" + strings.Repeat("x", 100_000) + "' = 1)" + strings.Repeat(")", 30),
+	} {
+		src, granted := bufio.NewReader(bytes.NewReader(appendString([]byte("\x01\x01\x01v"), []byte(typ)))), 0
+		allocated := allocatedBy(func() {
+			if _, err := CopyBlock(io.Discard, src, 0, func(n int) error { granted += n; return nil }); !errors.Is(err, io.ErrUnexpectedEOF) {
+				t.Error(err)
+			}
+		})
+		if allocated > 2*granted+FreeMemory { // some of it is garbage
+			t.Errorf("%.20s: %d bytes were allocated and %d granted", typ, allocated, granted)
 		}
 	}
 }

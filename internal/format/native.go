@@ -119,6 +119,9 @@ func (r *nativeReader) scanField(d *decoder, i int) error {
 	if err := r.fields[i].column.readPrefix(d, 0); err != nil {
 		return err
 	}
+	if err := r.fields[i].column.encodeTypes(d); err != nil {
+		return err
+	}
 	return r.fields[i].column.scan(d, r.rows)
 }
 

@@ -26,6 +26,28 @@ func (c *nativeColumn) clearTally() {
 	}
 }
 
+// encodeTypes checks the types that the prefix lists for each Dynamic in c, used or not, and finds
+// their form in RowBinary.
+func (c *nativeColumn) encodeTypes(d *decoder) error {
+	var seen map[string]bool
+	if c.Kind == chtype.Dynamic {
+		seen = make(map[string]bool, len(c.elems))
+	}
+	for _, elem := range c.elems {
+		if c.Kind == chtype.Dynamic && elem.sent != sharedTypes {
+			encoded, ok := elem.sent.Encode(nil)
+			if _, _, err := d.heldType(encoded); !ok || err != nil || seen[string(encoded)] {
+				return unsure(ReasonType, "a Dynamic value of type "+excerpt([]byte(elem.sent.Name)))
+			}
+			elem.encodedType, seen[string(encoded)] = encoded, true
+		}
+		if err := elem.encodeTypes(d); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func (c *nativeColumn) scanAlternatives(d *decoder, n uint64) (err error) {
 	if c.indexes, err = d.nativeRun(n, c.indexWidth); err != nil {
 		return err
@@ -35,16 +57,6 @@ func (c *nativeColumn) scanAlternatives(d *decoder, n uint64) (err error) {
 		return unsure(ReasonValue, "a value that names a type that its column does not have")
 	}
 	for _, elem := range c.elems {
-		if elem.count == 0 {
-			continue
-		}
-		if c.Kind == chtype.Dynamic && elem.sent != sharedTypes {
-			encoded, ok := elem.sent.Encode(nil)
-			if _, _, err := d.heldType(encoded); !ok || err != nil {
-				return unsure(ReasonType, "a Dynamic value of type "+excerpt([]byte(elem.sent.Name)))
-			}
-			elem.encodedType = encoded
-		}
 		if err := elem.scan(d, elem.count); err != nil {
 			return err
 		}
@@ -68,7 +80,7 @@ func (c *nativeColumn) emitAlternative(d *decoder) error {
 	if elem.sent == sharedTypes {
 		return d.putEmbedded(elem.nextString())
 	}
-	if d.dynamicDepth >= chtype.MaxDepth/2 {
+	if d.dynamicDepth >= MaxDynamicDepth {
 		return unsure(ReasonSize, "Dynamic values that are nested deeply")
 	}
 	if err := d.put(elem.encodedType); err != nil {

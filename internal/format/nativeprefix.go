@@ -111,7 +111,7 @@ func (c *nativeColumn) readTypes(src nativeSource, version uint64) error {
 	}
 	for _, name := range names {
 		t := sharedTypes
-		if name != t.Name {
+		if name != t.Name || version == dynamicFlat {
 			if t, err = chtype.Parse(name); err != nil {
 				t = &chtype.Type{Name: name}
 			}

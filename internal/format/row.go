@@ -265,6 +265,15 @@ func (w *RowWriter) matchArrays(structure []int) error {
 	return nil
 }
 
+// Mark is a place in the open cell.
+type Mark struct{ out, spans int }
+
+// Mark returns the present place, for Undo.
+func (w *RowWriter) Mark() Mark { return Mark{len(w.Out), len(w.spans)} }
+
+// Undo takes back all that was appended since m, finished or not.
+func (w *RowWriter) Undo(m Mark) { w.Out, w.spans = w.Out[:m.out], w.spans[:m.spans] }
+
 // BeginList reserves room for the size of an Array or a Map, and returns its place for EndList.
 func (w *RowWriter) BeginList() int {
 	w.Out = append(w.Out, 0)

@@ -118,14 +118,14 @@ func (d *decoder) attempt(how spelling, e *Encoder, text []byte) (taken bool, er
 	if isList := len(text) > 0 && text[0] == '['; how != inCSV && e.Kind == chtype.Array && !isList || isList && e.isNumber() {
 		return false, nil
 	}
-	start, spans, was := len(d.Out), len(d.spans), d.attempting
+	start, was := d.Mark(), d.attempting
 	d.attempting = true
 	whole, err := d.within(text, func() error { return d.read(how, e) })
 	d.attempting = was
 	if err == nil && whole {
 		return true, nil
 	}
-	d.Out, d.spans = d.Out[:start], d.spans[:spans]
+	d.Undo(start)
 	if _, refused := errors.AsType[*Error](err); refused && (how != inCSV || e.Kind != chtype.Tuple) {
 		return false, nil
 	}

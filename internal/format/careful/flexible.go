@@ -63,7 +63,7 @@ func (r *Reader) variant(e *format.Encoder, s shape, text []byte, read func(*for
 		suited[i] = suits(a.Encoder, s, text)
 	}
 	fault := refuse(text, "none of the types of %s holds the value unchanged", shorten([]byte(e.Name)))
-	start, before, unknown := len(r.rows.Out), r.marks, r.unknown
+	start, before, unknown := r.rows.Mark(), r.marks, r.unknown
 	for _, wanted := range []bool{true, false} {
 		for i, a := range e.Alternatives {
 			if suited[i] != wanted {
@@ -73,7 +73,8 @@ func (r *Reader) variant(e *format.Encoder, s shape, text []byte, read func(*for
 			if read(a.Encoder) == nil {
 				return nil
 			}
-			r.rows.Out, r.marks, r.unknown = r.rows.Out[:start], before, unknown
+			r.rows.Undo(start)
+			r.marks, r.unknown = before, unknown
 		}
 	}
 	return fault
@@ -123,8 +124,13 @@ func (r *Reader) flexibleField(e *format.Encoder, text []byte) error {
 }
 
 func (r *Reader) dynamic(t *chtype.Type, text []byte, read func(*format.Encoder) error) error {
+	if r.dynamicDepth >= format.MaxDynamicDepth {
+		return refuse(text, "arrays of mixed types are nested more than %d deep", format.MaxDynamicDepth)
+	}
 	if t != nil {
 		if e := r.rows.BeginDynamic(t); e != nil {
+			r.dynamicDepth++
+			defer func() { r.dynamicDepth-- }()
 			return read(e)
 		}
 	}

@@ -94,6 +94,7 @@ type Reader struct {
 	scanner       format.Scanner
 	unknown       bool     // for Chunk.Unknown
 	fields        []field  // of the current line
+	dynamicDepth  int      // the Dynamic values around the one that is being read
 	allQuoted     bool     // see quotesEverything
 	arena         []byte   // their texts, where those are not slices of the input
 	local, digits []byte   // a number being rewritten

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -245,6 +246,8 @@ func (t *Type) tuple(args []string, depth int) error {
 	return t.wrap(Tuple, len(types), types, depth)
 }
 
+var bareName = regexp.MustCompile(`^[A-Za-z_][\w.$]*$`)
+
 // cutField separates "name Type" and leaves a bare type as it is.
 func cutField(arg string) (field, rest string, named bool) {
 	if strings.HasPrefix(arg, "`") || strings.HasPrefix(arg, `"`) {
@@ -252,7 +255,7 @@ func cutField(arg string) (field, rest string, named bool) {
 		return field, arg[n:], ok
 	}
 	end := strings.IndexAny(arg, " \t\r\n(")
-	if end < 0 || strings.HasPrefix(strings.TrimSpace(arg[end:]), "(") {
+	if end < 0 || strings.HasPrefix(strings.TrimSpace(arg[end:]), "(") || !bareName.MatchString(arg[:end]) {
 		return "", arg, false
 	}
 	return arg[:end], arg[end:], true

@@ -82,7 +82,7 @@ func TestParseRefusesBrokenTypes(t *testing.T) {
 	for _, name := range []string{
 		"", "Array(", "Array()", "Array(Int8))", "Array(Int8]", "Map(String)", "FixedString(0)", "Decimal(77)",
 		"Decimal(3, 4)", "DateTime64(10)", "DateTime(UTC)", "Enum8()", "Enum8('a' = 128)", "Enum8('a)",
-		`Enum8('\x4' = 1)`, "Tuple(a Int8, Int8)", "Tuple(Int8,)", "Variant()", "Dynamic(3)", "QBit(Float32, 9, 4)", "JSON(a)",
+		`Enum8('\x4' = 1)`, "Tuple(a Int8, Int8)", "Tuple(Int8,)", "Variant()", "Dynamic(3)", "QBit(Float32, 9, 4)", "JSON(a)", "Tuple(a Int8, - Int8)",
 	} {
 		if got, err := Parse(name); err == nil {
 			t.Errorf("%q parsed as %s", name, sketch(got))
