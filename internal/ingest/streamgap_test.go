@@ -51,12 +51,12 @@ func TestAResentStreamStoresOnlyTheRowsThatWereDamaged(t *testing.T) {
 		head, err := insert.queue.Take()
 		check(t, err)
 		defer head.Close()
-		var ids []byte
+		var ids []int
 		check(t, head.Piece(0, head.End()).Each(func(_ int, _ segment.Meta, data io.Reader) error {
 			rows, err := io.ReadAll(data)
 			// A row is a flag and eight bytes.
 			for at := 1; at < len(rows); at += 9 {
-				ids = append(ids, rows[at])
+				ids = append(ids, int(rows[at]))
 			}
 			return err
 		}))
