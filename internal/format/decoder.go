@@ -46,13 +46,25 @@ var decoders = sync.Pool{New: func() any {
 	return &decoder{Scanner: Scanner{In: make([]byte, 0, windowSize)}}
 }}
 
+// longWindows spares a run of large Native blocks the growing of a window, and the scans that fail
+// on the way. Its windows are charged to whoever takes one, unlike a decoder's own.
+var longWindows sync.Pool
+
+const mostPooledWindow = 1 << 20
+
 // Transcode reads src to its end and writes its rows to dst as stored rows, in chunks. After an
 // error, what dst got is of no use. Limits bound one row; only dst can bound all of them together.
 //
 // The error is an *Error, or wraps ErrUnsure, ErrLimit or the error of src, dst or r.Reserve.
 func (p *Plan) Transcode(dst io.Writer, src io.Reader, r Request) (Result, error) {
 	d := decoders.Get().(*decoder)
+	first := d.In
 	result, err := d.run(p, dst, src, r)
+	if cap(d.In) > cap(first) && cap(d.In) <= mostPooledWindow {
+		long := d.In[:0]
+		longWindows.Put(&long)
+	}
+	d.In, d.objects.scanner.In = first, nil
 	d.src, d.dst, d.request, d.memory = nil, nil, Request{}, Memory{}
 	d.pathTypes, d.pathsHeld = nil, 0
 	if d.buffered() <= FreeMemory { // nobody would be charged for more
@@ -64,13 +76,13 @@ func (p *Plan) Transcode(dst io.Writer, src io.Reader, r Request) (Result, error
 // buffered returns the size of the buffers that grow with the data and outlast a Transcode.
 func (d *decoder) buffered() int {
 	return cap(d.In) + cap(d.Out) + cap(d.spare) + cap(d.scratch) + cap(d.field) + cap(d.name) +
-		8*cap(d.fields) + d.objects.buffered() + d.held.buffered()
+		8*cap(d.fields) + d.objects.buffered() + d.held.size
 }
 
 func (d *decoder) run(p *Plan, dst io.Writer, src io.Reader, r Request) (Result, error) {
 	d.Plan, d.src, d.dst = p, src, dst
 	d.result, d.done, d.inHeader = Result{}, false, false
-	d.held.counted = d.held.buffered()
+	d.held.counted = d.held.size
 	d.memory, d.outHeld, d.typesHeld = Memory{reserve: r.Reserve, held: d.buffered()}, cap(d.Out), 0
 	d.Scanner.Reset(d.In[:0], p.limits, &d.memory)
 	d.partial = true
@@ -105,11 +117,9 @@ func (d *decoder) more(limit int) error {
 	window := d.In[:cap(d.In)]
 	if len(kept) > len(window)/2 {
 		size := len(window) + min(len(window), limit-len(window)+2*lookahead+windowSize)
-		longer, ok := resize(&d.memory, window[:0], size)
-		if !ok {
+		if window = d.longerWindow(size); window == nil {
 			return d.memory.err
 		}
-		window = longer[:size]
 	}
 	n := copy(window, kept)
 	for n < len(window) && d.partial {
@@ -123,6 +133,23 @@ func (d *decoder) more(limit int) error {
 	}
 	d.In, d.Pos = window[:n], 0
 	return d.checkWindow(d.In)
+}
+
+// longerWindow returns a window of at least the given size to replace In, or nil.
+func (d *decoder) longerWindow(size int) []byte {
+	var window []byte
+	if size > windowSize && size <= mostPooledWindow {
+		if long, _ := longWindows.Get().(*[]byte); long != nil && cap(*long) >= size {
+			window, size = (*long)[:cap(*long)], cap(*long)
+		}
+	}
+	if counted := cap(d.In); !d.memory.Hold(&counted, size) {
+		return nil
+	}
+	if window == nil {
+		window = make([]byte, size)
+	}
+	return window
 }
 
 func tooLong(limit int) error {

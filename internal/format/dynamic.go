@@ -14,10 +14,11 @@ const MaxDynamicDepth = chtype.MaxDepth / 2
 
 // heldTypes remembers the encoders of the last few types that Dynamic values had.
 type heldTypes struct {
-	zone    string
-	recent  [16]heldType
-	next    int
-	counted int // the most memory that they have needed in this request
+	zone   string
+	recent [16]heldType
+	next   int
+	// size is the memory that they take, and counted the most that it has been in this request.
+	size, counted int
 }
 
 type heldType struct {
@@ -28,11 +29,8 @@ type heldType struct {
 // bytesPerEncodedByte is the most memory that an Encoder takes for each byte of its encoded type.
 const bytesPerEncodedByte = 512
 
-func (h *heldTypes) buffered() (n int) {
-	for _, t := range h.recent {
-		n += min(len(t.encoded), chtype.MaxEncodedParts)*bytesPerEncodedByte + 64*len(t.encoded)
-	}
-	return n
+func (t *heldType) cost() int {
+	return min(len(t.encoded), chtype.MaxEncodedParts)*bytesPerEncodedByte + 64*len(t.encoded)
 }
 
 // heldType returns the encoder for the encoded type at the start of b, and that type's length. The
@@ -52,8 +50,9 @@ func (w *RowWriter) heldType(b []byte) (*Encoder, int, error) {
 		return nil, 0, chtype.ErrNotDecoded
 	}
 	slot := &h.recent[h.next]
+	h.size -= slot.cost()
 	*slot, h.next = heldType{encoded: bytes.Clone(b[:n])}, (h.next+1)%len(h.recent)
-	if !w.account.Hold(&h.counted, h.buffered()) {
+	if h.size += slot.cost(); !w.account.Hold(&h.counted, h.size) {
 		return nil, 0, chtype.ErrNotDecoded
 	}
 	slot.Encoder = newEncoder(t, h.zone)

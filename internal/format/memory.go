@@ -48,12 +48,8 @@ func Grow[T any](m *Memory, s []T, n int) ([]T, bool) {
 	if n <= cap(s)-len(s) {
 		return s, true
 	}
-	return resize(m, s, max(len(s)+n, cap(s)+cap(s)/2, 16))
-}
-
-func resize[T any](m *Memory, s []T, capacity int) ([]T, bool) {
 	var element T
-	size := int(unsafe.Sizeof(element))
+	size, capacity := int(unsafe.Sizeof(element)), max(len(s)+n, cap(s)+cap(s)/2, 16)
 	if counted := cap(s) * size; !m.Hold(&counted, capacity*size) {
 		return s, false
 	}

@@ -276,10 +276,16 @@ func (c *nativeColumn) emitValue(d *decoder) error {
 	count := uint64(1)
 	switch {
 	case c.Width > 0:
-		return d.put(c.next(c.Width))
+		if d.Room(c.Width) {
+			d.Out = append(d.Out, c.next(c.Width)...)
+		}
+		return nil // the row's end reports a lack of room
 	case c.Kind == chtype.String:
 		size, n := binary.Uvarint(c.values)
-		return d.put(c.next(n + int(size)))
+		if value := c.next(n + int(size)); d.Room(len(value)) {
+			d.Out = append(d.Out, value...)
+		}
+		return nil
 	case c.Kind == chtype.JSON:
 		return c.emitObject(d)
 	case c.Kind == chtype.Variant || c.Kind == chtype.Dynamic:

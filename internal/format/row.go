@@ -169,7 +169,9 @@ func (w *RowWriter) EndRow() error {
 			}
 		}
 	}
-	w.fits(0)
+	if len(w.Out)-w.rowStart > w.rowBytes {
+		w.fits(0)
+	}
 	return w.account.err
 }
 

@@ -241,9 +241,13 @@ func (d *decoder) copySize(tooLarge exception) (uint64, error) {
 }
 
 func (d *decoder) copyBinary(n uint64) error {
-	b, err := d.binaryBytes(n)
-	if err != nil {
-		return err
+	rest := d.In[d.Pos:]
+	if n > uint64(len(rest)) {
+		return d.binaryShort(cannotReadAll)
 	}
-	return d.put(b)
+	if !d.Room(int(n)) {
+		return d.memory.err
+	}
+	d.Out, d.Pos = append(d.Out, rest[:n]...), d.Pos+int(n)
+	return nil
 }
