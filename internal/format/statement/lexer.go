@@ -2,8 +2,12 @@ package statement
 
 import (
 	"bytes"
+	"regexp"
 	"unicode/utf8"
 )
+
+// declineToWait is for clients that can send neither a header nor a parameter of their own.
+var declineToWait = regexp.MustCompile(`^\W+chproxy_wait\s*=\s*0s?\s*(\*/)?$`)
 
 type tokenKind uint8
 
@@ -30,6 +34,8 @@ type lexer struct {
 	pos  int
 	// atEnd records that some decision rested on where the text ends.
 	atEnd bool
+	// declined records a comment that matches declineToWait.
+	declined bool
 }
 
 // at returns the byte at offset i from the position, or 0 past the end.
@@ -115,10 +121,13 @@ func (l *lexer) skipBlanks() bool {
 		case (c == '-' || c == '/') && l.at(1) == c, c == '#' && (l.at(1) == ' ' || l.at(1) == '!'):
 			line, _, _ := bytes.Cut(l.text[l.pos:], []byte{'\n'})
 			l.pos += len(line)
+			l.declined = l.declined || declineToWait.Match(line)
 		case c == '/' && l.at(1) == '*':
+			start := l.pos
 			if !l.skipComment() {
 				return false
 			}
+			l.declined = l.declined || declineToWait.Match(l.text[start:l.pos])
 		case c >= utf8.RuneSelf:
 			l.atEnd = l.atEnd || !utf8.FullRune(l.text[l.pos:])
 			r, size := utf8.DecodeRune(l.text[l.pos:])

@@ -13,6 +13,27 @@ var handshakeFunctions = []string{
 	"currentDatabase", "getSetting", "toUInt8", "toString",
 }
 
+// Subject is what the answer to a Metadata or CreateIfNotExists statement is about.
+type Subject struct {
+	// Name is zero for a handshake.
+	Name
+	// Exists means that the statement only asks whether there is such a table.
+	Exists bool
+}
+
+// SubjectOf reads the whole text of a statement of one of those kinds.
+func SubjectOf(text []byte, parameters Parameters) Subject {
+	p := parser{lexer: lexer{text: text}, parameters: parameters}
+	if p.statement().Kind == CreateIfNotExists {
+		if effects := Survey(text, true, parameters); len(effects.Targets) > 0 && effects.Targets[0] != (Name{}) {
+			return Subject{Name: effects.Targets[0]}
+		}
+		return Subject{Name: Name{AnyDatabase: true}}
+	}
+	first := lexer{text: text}
+	return Subject{Name: p.lastTable, Exists: first.next().is("EXISTS")}
+}
+
 // metadataOfTable reads what follows DESCRIBE or EXISTS. A subquery or table function is no match.
 func (p *parser) metadataOfTable() bool {
 	p.keyword("TABLE")
@@ -51,7 +72,8 @@ func (p *parser) metadataSelect() bool {
 		never := p.digits("0") && (!p.sign('=') || p.digits("1")) || p.digits("1") && p.sign('=') && p.digits("0")
 		return never && p.limit() && p.tail()
 	case p.keyword("LIMIT"):
-		return (p.digits("0") || seen == selection{} && p.digits("1")) && p.tail()
+		p.probesRows = !p.digits("0")
+		return (!p.probesRows || seen == selection{} && p.digits("1")) && p.tail()
 	default:
 		return false
 	}

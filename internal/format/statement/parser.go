@@ -14,6 +14,10 @@ type parser struct {
 	parameters Parameters
 	ahead      token
 	peeked     bool
+	// probesRows marks the one Metadata query whose answer shows whether a table has rows.
+	probesRows bool
+	// lastTable is what table last read.
+	lastTable Name
 }
 
 func (p *parser) peek() token {
@@ -83,6 +87,7 @@ func (p *parser) table() (database, table string, ok bool) {
 		database = table
 		table, ok = p.nameOrParameter()
 	}
+	p.lastTable = Name{Database: database, Table: table}
 	return database, table, ok
 }
 

@@ -1,7 +1,10 @@
 // Package statement reads the head of a query and says what kind of query it is.
 //
 // A query's text is the URL's query parameter, a newline if that is not empty, and the decoded
-// body. Only the head is read, so keywords inside data stay data. The package never refuses a
+// body. Parse reads only the head, so keywords inside data stay data. Survey reads a statement that
+// is passed on, for the tables that it may read or change.
+//
+// The package never refuses a
 // text: whatever it is unsure of is Other, for the server to judge. It keeps no state and is safe
 // for concurrent use.
 package statement
