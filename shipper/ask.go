@@ -17,6 +17,8 @@ import (
 // maxFailedQuestions keeps a server that will not show its records from holding a queue for ever.
 const maxFailedQuestions = 5
 
+const queryIDPrefix = "chproxy-wal-"
+
 func (a *attempt) send(ctx context.Context) error {
 	flight := wal.Flight{To: a.request.Piece.To, Endpoint: a.endpoint.ID(), Digest: a.request.Digest, Since: time.Now(), Node: a.site.node}
 	if a.request.Deduplicated && a.site.tables != "" && a.worker.sharesTokens(a.endpoint, a.site) {
@@ -25,6 +27,7 @@ func (a *attempt) send(ctx context.Context) error {
 			flight.Window = sharedWindow
 		}
 	}
+	a.delivery.counted = false
 	return a.sendAs(ctx, flight, sent)
 }
 
@@ -80,7 +83,7 @@ func (a *attempt) insert(ctx context.Context, statement clickhouse.Insert) reply
 // queryID is the same for every attempt at a piece: the server then refuses to run two at once,
 // and its records can be found after a crash.
 func (a *attempt) queryID() string {
-	id, progress := "chproxy-wal-"+a.piece().Name(), a.head.Progress()
+	id, progress := queryIDPrefix+a.piece().Name(), a.head.Progress()
 	if progress.Round > 0 {
 		id += fmt.Sprintf("-r%d", progress.Round)
 	}

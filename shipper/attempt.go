@@ -43,6 +43,9 @@ type delivery struct {
 type front struct {
 	stage    stage
 	attempts int
+	// counted is state.counted. damagedInDoubt is how many damaged batches have been counted.
+	counted        bool
+	damagedInDoubt int
 	// gradual is insert.Options.Gradual, and shardDone is its EarlierDone.
 	gradual, shardDone bool
 	// quietSince is when we first saw that the server is not running the INSERT in doubt.
@@ -150,7 +153,7 @@ func (a *attempt) state() state {
 	w, d, r, source, progress := a.worker, a.delivery, a.request, a.table.Sinks[0], a.head.Progress()
 	anySink := func(is func(catalog.Sink) bool) bool { return slices.ContainsFunc(a.table.Sinks, is) }
 	s := state{
-		stage: d.stage, attempts: d.attempts, rejections: d.rejections, round: progress.Round,
+		stage: d.stage, attempts: d.attempts, rejections: d.rejections, round: progress.Round, counted: d.counted,
 		failures: d.failures, failingFor: time.Since(d.failingSince), blamed: w.blamed,
 		columnWaitOver: !w.columnMissingSince.IsZero() && time.Since(w.columnMissingSince) >= w.config.Shipping.ColumnWait.Std(),
 		logDelay:       w.config.Shipping.LogFlushDelay.Std(),
@@ -168,6 +171,8 @@ func (a *attempt) state() state {
 	}
 	if flight := progress.Flight; flight != nil {
 		s.piece.shardsChanged = insert.ShardOf(flight.Digest) > 0 && !insert.SameRows(flight.Digest, r.Digest)
+		s.piece.otherRows = flight.To != r.Piece.To || !insert.SameRows(flight.Digest, r.Digest)
+		s.piece.keepsToken = !s.piece.otherRows && r.Deduplicated && anySink(func(s catalog.Sink) bool { return s.Window > 0 || s.WindowUnread })
 		if flight.To != r.Piece.To {
 			// The request covers only some of the batches in doubt, so its count is not theirs.
 			s.piece.rows = 0

@@ -101,6 +101,9 @@ func causeOf(e *clickhouse.Exception, p piece) cause {
 		return causeOfMemoryLimit(e.Message)
 	case !p.verbatim && !inView(e) && (e.Code == proto.ErrNoSuchColumnInTable || e.Code == proto.ErrIncorrectData && inHeader.MatchString(e.Message)):
 		return otherColumns
+	case e.Code == proto.ErrAttemptToReadAfterEOF && !parsing && strings.Contains(e.Message, "while receiving packet from"):
+		// It is not the data that has ended early, but the connection to a shard.
+		return serverTrouble
 	case clickhouse.Has(e.Code, clickhouse.BadData):
 		return badData
 	case e.Code == proto.ErrNotImplemented && p.altered:

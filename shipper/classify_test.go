@@ -39,6 +39,8 @@ func TestWhatAnErrorTells(t *testing.T) {
 		{says(proto.ErrAllConnectionTriesFailed, ""), toShards, serverTrouble, false},
 		{says(proto.ErrAuthenticationFailed, ""), toShards, serverTrouble, true},
 		{says(proto.ErrAuthenticationFailed, shard), toShards, serverTrouble, false},
+		{says(proto.ErrAttemptToReadAfterEOF, "while receiving packet from shard:9000"), caller, serverTrouble, false},
+		{says(proto.ErrAttemptToReadAfterEOF, "while receiving packet from: "+parsing), caller, badData, true},
 		{says(proto.ErrUnknownStatusOfInsert, ""), rows, serverTrouble, false},
 		{says(proto.ErrSettingConstraintViolation, ""), rows, serverTrouble, true},
 		{says(proto.ErrSettingConstraintViolation, ""), caller, badData, true},

@@ -26,6 +26,8 @@ const (
 	timeToBlame     = 10 * time.Second
 	// maxBlamed is how many batches of rows in a row may be blamed so. A table that takes none has a fault of its own.
 	maxBlamed = 3
+
+	nothingCanTell = "neither its token nor the server's records can tell whether it landed"
 )
 
 var (
@@ -124,9 +126,10 @@ func landed(s state, e evidence, wasRepeated bool) action {
 		act = action{verb: nextShard, next: unsent}
 	}
 	switch {
-	case wasRepeated && e.token == notAsked:
+	case !wasRepeated || s.counted:
+	case e.token == notAsked:
 		return action{verb: askToken}
-	case wasRepeated && e.token == no:
+	case e.token == no:
 		act.duplicate = "the table may have forgotten its token by the time of the repeat"
 	}
 	return act
@@ -212,7 +215,7 @@ func decideDoubt(s state, e evidence) action {
 	}
 	r := *e.records
 	// One block into one partition is there whole or not at all.
-	tableHasAll := r.Parts > 0 && (p.rows > 0 && r.PartRows >= p.rows || p.atomic && !t.partitioned && s.stage != cutShort && !r.Finished)
+	tableHasAll := r.Parts > 0 && !p.otherRows && (p.rows > 0 && r.PartRows >= p.rows || p.atomic && !t.partitioned && s.stage != cutShort && !r.Finished)
 	mayRepeat := s.stage == inDoubt && p.obstacle == insert.NoObstacle
 	logDelay := transitGrace
 	if r.Readable && !r.Flushed {
@@ -245,8 +248,14 @@ func decideDoubt(s state, e evidence) action {
 		return confirmWritten(s)
 	case p.obstacle != insert.NoObstacle:
 		return decideObstacle(s)
+	case mayRepeat && p.keepsToken && s.counted:
+		return action{verb: repeat}
+	case mayRepeat && p.keepsToken:
+		// The token may work all the same. So the piece stays in doubt: unsent, it could be split,
+		// lengthened or sent to another server, and would then be doubled for certain.
+		return action{verb: repeat, duplicate: nothingCanTell}
 	}
-	return action{verb: moveOn, next: unsent, duplicate: "neither its token nor the server's records can tell whether it landed"}
+	return action{verb: moveOn, next: unsent, duplicate: nothingCanTell}
 }
 
 // confirmWritten is for an INSERT that finished with only its first rows, as it does when something

@@ -40,6 +40,9 @@ var (
 	moreShards    fact = func(s *state, _ *evidence) { s.piece.moreShards = true }
 	earlierShards fact = func(s *state, _ *evidence) { s.piece.earlierShards = true }
 	shardsChanged fact = func(s *state, _ *evidence) { s.piece.shardsChanged = true }
+	otherRows     fact = func(s *state, _ *evidence) { s.piece.otherRows = true }
+	keepsToken    fact = func(s *state, _ *evidence) { s.piece.keepsToken = true }
+	wasCounted    fact = func(s *state, _ *evidence) { s.counted = true }
 	waitedEnough  fact = func(s *state, _ *evidence) { s.columnWaitOver = true }
 	views         fact = func(s *state, _ *evidence) { s.table.passesOn = true }
 	shards        fact = func(s *state, _ *evidence) { s.table.passesOn, s.table.logsAllParts = true, false }
@@ -205,6 +208,7 @@ var specification = []rule{
 	{"and so does the one part of one block", inDoubt, given(logs(records{Parts: 1, PartRows: 7})), do(confirm)},
 	{"but not one of several partitions", inDoubt, given(partitioned, logs(records{Parts: 1, PartRows: 7})), do(askToken)},
 	{"whose rows nobody has counted", inDoubt, given(verbatim, partitioned, logs(onePart)), do(askToken)},
+	{"nor parts of other rows than the piece has now", inDoubt, given(otherRows, logs(onePart)), do(askToken)},
 	{"nor one of several blocks", inDoubt, given(manyBlocks, logs(records{Parts: 1, PartRows: 7})), do(askToken)},
 	{"nor a part of a body that was cut", cutShort, given(logs(records{Parts: 1, PartRows: 7})), countedResend},
 	{"nor a part that the views may lack", inDoubt, given(views, logs(onePart)), do(askToken)},
@@ -234,6 +238,11 @@ var specification = []rule{
 	{"and their replay does not double the table", inDoubt, given(views, replayed, logs(onePart), tokenIsGone), do(confirm)},
 	{"with a window they go again, for the views", inDoubt, given(views, window, logs(onePart), tokenIsGone), countedResend},
 	{"one shard's records do not confirm rows that are divided anew", inDoubt, given(shardsChanged, logs(records{Finished: true, Written: 100})), countedResend},
+	{"a token that may work is tried, with the piece still in doubt", inDoubt, given(keepsToken, noLogs, tokenIsGone), action{verb: repeat, duplicate: counted}},
+	{"which is counted once", inDoubt, given(keepsToken, wasCounted, noLogs, tokenIsGone), do(repeat)},
+	{"also when it has landed", repeated, given(wrote(100), wasCounted), do(confirm)},
+	{"but not with data that is refused", repeatRefused, given(keepsToken, wasCounted, noLogs), countedResend},
+	{"nor under a token that is used up", cutShort, given(keepsToken, logs(records{})), countedResend},
 	{"with no evidence a duplicate is preferred to a loss", inDoubt, given(noLogs, tokenIsGone), countedResend},
 }
 

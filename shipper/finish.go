@@ -125,6 +125,30 @@ func (a *attempt) countRejection() {
 }
 
 func (a *attempt) countDuplicate(why string) {
-	a.worker.trouble.duplicate(a.queryID())
-	a.worker.log.Warn().Str("query_id", a.queryID()).Msg("possible duplicate: an insert is sent again, though " + why)
+	a.delivery.counted = true
+	a.worker.countDuplicate(a.queryID(), "an insert is sent again, though "+why)
+}
+
+func (w *worker) countDuplicate(queryID, why string) {
+	w.trouble.duplicate(queryID)
+	w.log.Warn().Str("query_id", queryID).Msg("possible duplicate: " + why)
+}
+
+// countDamagedDoubt is for batches that were damaged when they may have landed already. Their keys
+// are free again, so their producers' resend would store them a second time.
+func (w *worker) countDamagedDoubt(head *wal.Head) error {
+	progress := head.Progress()
+	to := progress.From
+	if progress.SealedBy == wal.SealedByLostMarker {
+		to = progress.End
+	} else if progress.Flight != nil {
+		to = progress.Flight.To
+	}
+	piece := head.Piece(progress.From, to)
+	totals, err := piece.Totals()
+	if lost := to - progress.From - totals.Batches; err == nil && lost > w.delivery.damagedInDoubt {
+		w.delivery.damagedInDoubt = lost
+		w.countDuplicate(queryIDPrefix+piece.Name(), "rows that may have landed are damaged, and a resend of them will be stored")
+	}
+	return err
 }

@@ -43,6 +43,8 @@ type state struct {
 	failingFor time.Duration
 	// blamed counts the batches that went to quarantine on such evidence since the table last took one.
 	blamed int
+	// counted means that a repeat of the INSERT in doubt has been counted as a possible duplicate.
+	counted bool
 	// columnWaitOver means that a missing column has been waited for as long as configured.
 	columnWaitOver bool
 	// logDelay is how long the server may take to write its logs by itself.
@@ -60,6 +62,9 @@ type piece struct {
 	awaited  bool
 	altered  bool
 	obstacle insert.Obstacle
+	// otherRows means that it is no longer what the INSERT in doubt held, as after damage. keepsToken
+	// means that it is, and would go under the same token to a table with a window.
+	otherRows, keepsToken bool
 	// hasSettings means that a caller or the operator has added settings to ours.
 	hasSettings bool
 	// replayed means that it came back from quarantine; retained that ClickHouse has confirmed it

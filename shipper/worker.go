@@ -201,6 +201,9 @@ func (w *worker) deliver(ctx context.Context) error {
 
 // deliverPiece makes one attempt at the front of the segment.
 func (w *worker) deliverPiece(ctx context.Context, head *wal.Head) (result outcome, err error) {
+	if err := w.countDamagedDoubt(head); err != nil {
+		return unfinished, err
+	}
 	progress := head.Progress()
 	if totals, err := head.Piece(progress.From, progress.End).Totals(); err == nil && totals.Batches == 0 {
 		// All that was left was damaged, and is in quarantine.

@@ -82,6 +82,12 @@ func (seg *segmentDir) readMarker() error {
 			seg.marker = name
 		}
 	}
+	if len(files) == 1 && seg.marker != "" && seg.state.SealedBy == "" {
+		// Only remove puts bytes under a marker's name. The segment was finished, and its keys stand.
+		if info, err := files[0].Info(); err == nil && info.Size() > 0 {
+			seg.state.SealedBy = sealedByRestart
+		}
+	}
 	return err
 }
 

@@ -55,6 +55,7 @@ type Records struct {
 	// PartsKnown means that both logs were read after they were flushed.
 	PartsKnown bool
 	// Parts and PartRows are what the attempts stored in the table itself, ViewParts in others.
+	// PartRows counts only each partition's largest part, since two attempts may have stored the same rows.
 	Parts, PartRows, ViewParts int64
 }
 
@@ -120,7 +121,8 @@ func (h overHTTP) Records(ctx context.Context, send Send) (Records, error) {
 		Others int64  `json:"others"`
 	}
 	p, err := SelectOne[parts](ctx, h.Endpoint, fmt.Sprintf(`WITH database = %[1]s AND table = %[2]s AS ours
-		SELECT %[3]s AS node, countIf(ours) AS own, sumIf(rows, ours AND error = 0) AS own_rows, countIf(NOT ours) AS others FROM system.part_log
+		SELECT %[3]s AS node, countIf(ours) AS own, countIf(NOT ours) AS others,
+		arraySum(maxMapIf([partition_id], [rows], ours AND error = 0).2) AS own_rows FROM system.part_log
 		WHERE event_date >= toDate(%[4]s) AND event_time >= %[4]s AND query_id IN (%[5]s) AND event_type = 'NewPart' AND error IN (0, %[6]d)`,
 		QuoteString(send.Table.Database), QuoteString(send.Table.Name), nodeSQL, ServerTime(send.Since),
 		quoteStrings(append(q.IDs, send.QueryID)), proto.ErrInsertWasDeduplicated))
