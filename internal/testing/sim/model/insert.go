@@ -191,8 +191,11 @@ func (n *node) sendToShard(r *request, t *table, shard int, blocks [][]Row) erro
 		err = replica.write(own, local, blocks)
 	}
 	switch {
-	case err == nil || replica == n:
+	case replica == n:
+		r.written += own.written
 		return err
+	case err == nil:
+		return nil
 	case errors.Is(err, ErrReset):
 		return clickhouse.NewException(proto.ErrAttemptToReadAfterEOF, "Attempt to read after eof: while receiving packet from "+replica.name+":9000")
 	}
@@ -201,10 +204,13 @@ func (n *node) sendToShard(r *request, t *table, shard int, blocks [][]Row) erro
 
 // write stores blocks in a MergeTree table, and passes each on to its view.
 func (n *node) write(r *request, t *table, blocks [][]Row) error {
-	for i, rows := range blocks {
-		id := ""
+	parsed, size := 0, number(r.settings["max_insert_block_size"])
+	for _, rows := range blocks {
+		// A block's id names the parsed blocks that were joined to make it.
+		id, first := "", parsed
+		parsed += (len(rows) + size - 1) / size
 		if token := r.settings["insert_deduplication_token"]; r.settings.deduplicates(r.Select != "") {
-			if id = fmt.Sprint(token, "_", i); token == "" {
+			if id = fmt.Sprint(token, "_", first, "_", parsed); token == "" {
 				id = fmt.Sprint(rows)
 			}
 		}
