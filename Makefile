@@ -6,7 +6,7 @@ FUZZ_TIME ?= 30s
 GO_BUILD := CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)'
 SHA256   := $(if $(shell command -v sha256sum),sha256sum,shasum -a 256)
 
-.PHONY: build run clickhouse devserver test lint soak powercut bench fuzz install dist clean help
+.PHONY: build run clickhouse devserver test lint sim soak powercut bench fuzz install dist clean help
 
 build: ## Build bin/chproxy-wal
 	$(GO_BUILD) -o bin/chproxy-wal ./cmd/chproxy-wal
@@ -27,6 +27,10 @@ test: ## Run the tests against a real ClickHouse: CLICKHOUSE_URL, or one that th
 lint: ## Run golangci-lint with every build tag, and go vet with none
 	golangci-lint run ./...
 	go vet ./...
+
+# Run from its directory, go test prints as it goes. A later flag overrides an earlier one.
+sim: ## Simulate 100,000 crashes and faults, from a new seed; SIM_FLAGS changes that
+	@cd internal/testing/sim && go test -count=1 -timeout 0 -cpu 1 -run '^TestSimulation$$' -sim.faults 100000 -sim.seed $$(date +%s) $(SIM_FLAGS)
 
 soak: ## Run the long fault test
 	go test ./internal/testing/soak -count=1 -timeout 0 -v -soak $(SOAK_FLAGS)
