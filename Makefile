@@ -30,7 +30,7 @@ lint: ## Run golangci-lint with every build tag, and go vet with none
 
 # Run from its directory, go test prints as it goes. A later flag overrides an earlier one.
 sim: ## Simulate 100,000 crashes and faults, from a new seed; SIM_FLAGS changes that
-	@cd internal/testing/sim && go test -count=1 -timeout 0 -cpu 1 -run '^TestSimulation$$' -sim.faults 100000 -sim.seed $$(date +%s) $(SIM_FLAGS)
+	@cd internal/testing/sim && GODEBUG=tracebacklabels=1 go test -count=1 -timeout 0 -cpu 1 -run '^TestSimulation$$' -sim.faults 100000 -sim.seed $$(date +%s) $(SIM_FLAGS)
 
 soak: ## Run the long fault test
 	go test ./internal/testing/soak -count=1 -timeout 0 -v -soak $(SOAK_FLAGS)

@@ -10,8 +10,10 @@ import (
 // recordData reads one batch at a time out of a record's frames. It starts decoding at the first
 // Read and only moves forward, so that visiting all batches decodes a record at most once.
 type recordData struct {
-	// frames is a new record's data, until the first Read hands it to the decoder.
-	frames  io.Reader
+	index  *Index
+	record record
+	// opened means that the first Read has handed the record to the decoder.
+	opened  bool
 	decoder *zstd.Decoder
 	// at is the decoder's offset in the record's data; next and end bound what is left of the batch.
 	at, next, end int64
@@ -34,13 +36,17 @@ func (d *recordData) Read(p []byte) (int, error) {
 }
 
 func (d *recordData) seek() (err error) {
-	switch {
-	case d.decoder == nil:
-		d.decoder, err = newDecoder(d.frames)
-	case d.frames != nil:
-		err = d.decoder.Reset(d.frames)
+	if !d.opened {
+		if err := d.index.checkFrames(d.record); err != nil {
+			return err
+		}
+		if frames := d.index.section(d.record.frames); d.decoder == nil {
+			d.decoder, err = newDecoder(frames)
+		} else {
+			err = d.decoder.Reset(frames)
+		}
+		d.opened = true
 	}
-	d.frames = nil
 	if err == nil && d.at < d.next {
 		_, err = io.CopyN(io.Discard, d.decoder, d.next-d.at)
 		d.at = d.next

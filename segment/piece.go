@@ -5,7 +5,9 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"encoding/binary"
+	"errors"
 	"fmt"
+	"hash/crc32"
 	"io"
 	"slices"
 	"time"
@@ -40,20 +42,49 @@ func (x *Index) batches(r record) ([]Meta, error) {
 	if _, err := io.ReadFull(x.section(r.meta), meta); err != nil {
 		return nil, err
 	}
+	if crc32.Update(r.beforeMeta, castagnoli, meta) != r.beforeFrames {
+		return nil, errChanged
+	}
 	_, batches, err := parseMeta(make([]Meta, 0, r.count), meta)
 	return batches, err
+}
+
+var errChanged = errors.New("a record has been damaged since the segment was opened")
+
+// copyFrames writes a record's frames, and then fails if they were not intact.
+func (s *scanner) copyFrames(dst io.Writer, r record) (err error) {
+	sum := r.beforeFrames
+	whole := s.each(r.frames, func(chunk []byte) {
+		sum = crc32.Update(sum, castagnoli, chunk)
+		_, err = dst.Write(chunk)
+	})
+	switch err = cmp.Or(s.err, err); {
+	case err == nil && !whole:
+		return io.ErrUnexpectedEOF
+	case err == nil && sum != r.checksum:
+		return errChanged
+	}
+	return err
+}
+
+// checkFrames is for those who decompress, and so may read only a part of them.
+func (x *Index) checkFrames(r record) error {
+	window := windows.Get().(*[windowBytes]byte)
+	defer windows.Put(window)
+	s := scanner{Index: x, size: r.frames.Offset + r.frames.Length, window: window[:0]}
+	return s.copyFrames(io.Discard, r)
 }
 
 // Each visits the piece's batches in order. A batch's data is decompressed only if it is read,
 // and cannot be read after the visit.
 func (p Piece) Each(visit func(number int, batch Meta, data io.Reader) error) error {
-	var data recordData
+	data := recordData{index: p.Index}
 	for _, r := range p.overlapping() {
 		batches, err := p.batches(r)
 		if err != nil {
 			return err
 		}
-		data.frames, data.at = p.section(r.frames), 0
+		data.record, data.opened, data.at = r, false, 0
 		var offset int64
 		for i, batch := range batches {
 			data.next, data.end = offset, offset+int64(batch.Size)
@@ -113,7 +144,7 @@ func (p Piece) WriteData(dst io.Writer) error {
 }
 
 // WriteFrames writes the piece's data as zstd frames: the stored ones as they are, except where
-// the piece starts or ends inside a record.
+// the piece starts or ends inside a record. After an error, what it wrote must not be used.
 func (p Piece) WriteFrames(dst io.Writer) error {
 	window := windows.Get().(*[windowBytes]byte)
 	defer windows.Put(window)
@@ -127,13 +158,8 @@ func (p Piece) WriteFrames(dst io.Writer) error {
 			}
 			continue
 		}
-		var err error
-		whole := s.each(r.frames, func(chunk []byte) { _, err = out.Write(chunk) })
-		if err = cmp.Or(s.err, err); err != nil {
+		if err := s.copyFrames(out, r); err != nil {
 			return err
-		}
-		if !whole {
-			return io.ErrUnexpectedEOF
 		}
 	}
 	return out.Flush()

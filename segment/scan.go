@@ -35,6 +35,9 @@ type record struct {
 	first, count int
 	rows, size   int64
 	meta, frames Range
+	// The checksum as it stands before the meta, before the frames, and at the end. Whoever reads
+	// the record later checks it again, since the disk may not give the same bytes twice.
+	beforeMeta, beforeFrames, checksum uint32
 }
 
 func (r record) end() int { return r.first + r.count }
@@ -140,8 +143,12 @@ func (s *scanner) read(at int64) int64 {
 		return 0
 	}
 	sum := seed(s.ID)
-	whole := s.each(Range{at + kindAt, length - kindAt}, func(p []byte) { sum = crc32.Update(sum, castagnoli, p) })
-	if !whole || sum != want {
+	add := func(p []byte) { sum = crc32.Update(sum, castagnoli, p) }
+	add(prefix[kindAt:prefixLen])
+	beforeMeta := sum
+	whole := s.each(meta, add)
+	beforeFrames := sum
+	if !whole || !s.each(frames, add) || sum != want {
 		return 0
 	}
 	s.meta = s.meta[:0]
@@ -159,7 +166,7 @@ func (s *scanner) read(at int64) int64 {
 		if err != nil || first < s.End() {
 			return 0
 		}
-		r := record{first: first, count: len(batches), meta: meta, frames: frames}
+		r := record{first: first, count: len(batches), meta: meta, frames: frames, beforeMeta: beforeMeta, beforeFrames: beforeFrames, checksum: sum}
 		for _, b := range batches {
 			r.rows += int64(b.Rows)
 			r.size += int64(b.Size)

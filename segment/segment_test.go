@@ -211,3 +211,18 @@ func FuzzScan(f *testing.F) {
 		_ = index.Piece(0, index.End()).WriteData(io.Discard) // it may fail, but not panic
 	})
 }
+
+func TestDamageAfterTheScanIsNeverPassedOn(t *testing.T) {
+	s := newSample().batches("a", "b")
+	index := scan(t, s.log)
+	for at := index.records[0].meta.Offset; at < int64(len(s.log)); at++ {
+		s.log[at] ^= 0x10
+		if index.Piece(0, 2).WriteData(io.Discard) == nil || index.Piece(1, 2).WriteFrames(io.Discard) == nil {
+			t.Errorf("byte %d was read as data", at)
+		}
+		if at >= index.records[0].frames.Offset && index.Piece(0, 2).WriteFrames(io.Discard) == nil {
+			t.Errorf("byte %d was sent", at)
+		}
+		s.log[at] ^= 0x10
+	}
+}

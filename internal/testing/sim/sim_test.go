@@ -1,9 +1,11 @@
 package sim
 
 import (
+	"context"
 	"flag"
 	"fmt"
 	"maps"
+	"runtime/pprof"
 	"slices"
 	"testing"
 	"testing/synctest"
@@ -23,7 +25,10 @@ var (
 const quickRuns = 25
 
 func play(t *testing.T, seed uint64, tamper func(*deployment)) (h *history) {
-	synctest.Test(t, func(*testing.T) { h = simulate(seed, tamper) })
+	// The label gives the seed in the traceback of a panic, under GODEBUG=tracebacklabels=1.
+	pprof.Do(t.Context(), pprof.Labels("seed", fmt.Sprint(seed)), func(context.Context) {
+		synctest.Test(t, func(*testing.T) { h = simulate(seed, tamper) })
+	})
 	return h
 }
 
@@ -39,7 +44,6 @@ func TestSimulation(t *testing.T) {
 		if !*sameSeed {
 			seed += uint64(done)
 		}
-		// The subtest's name gives the seed also after a panic or a deadlock.
 		passed := t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
 			h := play(t, seed, nil)
 			if len(h.violations) > 0 {
