@@ -168,3 +168,16 @@ func (s *Store) Disk() report.Disk {
 	}
 	return disk
 }
+
+// maxOverdraft bounds how far rows that move to quarantine may take the store past its quota.
+const maxOverdraft = 64 << 20
+
+// Overdrawn reports whether the store or the table is so far past its quota that no further small
+// entries should be made. Each entry costs a directory, so quarantine can outgrow the rows that it came from.
+func (h *Head) Overdrawn() bool {
+	s, table := &h.queue.store.space, &h.queue.quota
+	past := func(used, quota int64) bool { return quota > 0 && used > quota+min(quota/2, maxOverdraft) }
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return past(s.used, s.max) || past(table.used, table.max)
+}

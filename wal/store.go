@@ -41,6 +41,8 @@ type Options struct {
 	MaxTableBytes func(segment.Table) int64
 	SegmentBytes  int64
 	MaxTables     int
+	// TableExists reports whether a table is known to exist, and must not block. It may be nil.
+	TableExists func(segment.Table) bool
 	// Retain is how long confirmed segments are kept.
 	Retain time.Duration
 
@@ -104,7 +106,7 @@ func Open(dir string, options Options) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	disk := vfs.OrOS(options.FS)
+	disk := &tidyDisk{FS: vfs.OrOS(options.FS)}
 	if err := vfs.MkdirAll(disk, dir); err != nil {
 		return nil, err
 	}
@@ -147,10 +149,26 @@ func (s *Store) path(names ...string) string {
 func (s *Store) Queue(table segment.Table) (*Queue, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.queues[table] == nil && len(s.queues) >= s.options.MaxTables && !s.retireOne() {
+	if s.queues[table] == nil && len(s.queues) >= s.options.MaxTables && !s.retireOne() && !s.hasRoomForReal(table) {
 		return nil, ErrTooManyTables
 	}
 	return s.queueLocked(table), nil
+}
+
+// hasRoomForReal lets a table that exists pass the limit for as long as others that do not exist
+// are what fills it. In an outage anyone who may insert can name those.
+func (s *Store) hasRoomForReal(table segment.Table) bool {
+	exists := s.options.TableExists
+	if exists == nil || len(s.queues) >= 2*s.options.MaxTables || !exists(table) {
+		return false
+	}
+	real := 0
+	for other := range s.queues {
+		if exists(other) {
+			real++
+		}
+	}
+	return real < s.options.MaxTables
 }
 
 // queue ignores the limit on tables, which must not hide rows that are already stored.

@@ -47,6 +47,7 @@ func startBackend(cfg *config.Config, log zerolog.Logger) (*backend, error) {
 		},
 		SegmentBytes: int64(cfg.Storage.SegmentSize),
 		MaxTables:    cfg.Limits.MaxTables,
+		TableExists:  func(table segment.Table) bool { return b.catalog != nil && b.catalog.Exists(table) },
 		Retain:       cfg.Storage.Retain.Std(),
 		MaxKeys:      cfg.Idempotency.MaxKeys,
 		MaxKeyAge:    cfg.Idempotency.MaxAge.Std(),

@@ -119,6 +119,9 @@ func (c *Catalog) Known(name segment.Table) *Table {
 	return nil
 }
 
+// Exists reports whether the table has been in use, and was there when a server was last asked.
+func (c *Catalog) Exists(name segment.Table) bool { return c.tables.Contains(name) }
+
 // Lookup returns a table for intake. The error is ErrUnavailable, or a *clickhouse.Exception that
 // says that the table does not exist or is closed to us.
 func (c *Catalog) Lookup(ctx context.Context, name segment.Table) (*Table, error) {
