@@ -353,13 +353,19 @@ components:
       required: [table, verdict, advice, paused, pending_rows, pending_bytes, pending_segments,
         oldest_pending_seconds, quarantined_rows, quarantined_bytes, damaged_bytes, accepted_rows, accepted_bytes,
         delivered_rows, delivered_bytes, set_aside_rows, set_aside_bytes, possible_duplicates, guarantee, risks,
-        last_error, errors]
+        last_error, errors, pending_uncounted, quarantined_uncounted, delivered_uncounted, accepted_requests, verbatim, unmerged]
       properties:
         table: {type: string}
         verdict: {type: string, enum: [healthy, waiting, attention]}
         advice: {type: string, description: "What to do about a verdict other than healthy."}
         paused: {type: boolean}
-        pending_rows: {type: integer, format: int64, description: "A verbatim batch counts as one row."}
+        pending_rows: {type: integer, format: int64}
+        pending_uncounted: {type: integer, format: int64, description: "Requests that stand for one row each in pending_rows, since nobody has counted their rows."}
+        quarantined_uncounted: {type: integer, format: int64, description: "The same for quarantined_rows."}
+        delivered_uncounted: {type: integer, format: int64, description: "The same for delivered_rows."}
+        accepted_requests: {type: integer, format: int64}
+        verbatim: {type: array, items: {$ref: "#/components/schemas/Verbatim"}}
+        unmerged: {type: string, description: "Set if each verbatim request needs an INSERT of its own, with what would mend that."}
         pending_bytes: {type: integer, format: int64}
         pending_segments: {type: integer}
         oldest_pending_seconds: {type: number}
@@ -377,6 +383,14 @@ components:
         risks: {type: array, items: {$ref: "#/components/schemas/Risk"}}
         last_error: {type: string, description: "Why shipping waits. Empty while it works."}
         errors: {type: array, items: {$ref: "#/components/schemas/ErrorGroup"}}
+    Verbatim:
+      description: The requests that were left for ClickHouse to parse, for one reason.
+      type: object
+      required: [reason, requests, last]
+      properties:
+        reason: {type: string}
+        requests: {type: integer, format: int64}
+        last: {type: string, description: "More about the latest."}
     Risk:
       description: A property of a table that weakens the guarantee.
       type: object
@@ -403,7 +417,7 @@ components:
     Shipment:
       description: One INSERT that has ended.
       type: object
-      required: [table, segment, first_batch, batches, time, gap_seconds, seconds, rows, bytes, attempts, sealed_by,
+      required: [table, segment, first_batch, batches, time, gap_seconds, seconds, rows, uncounted, bytes, attempts, sealed_by,
         query_id, endpoint, outcome]
       properties:
         table: {type: string}
@@ -415,6 +429,7 @@ components:
         seconds: {type: number}
         rows: {type: integer, format: int64}
         bytes: {type: integer, format: int64}
+        uncounted: {type: integer, format: int64}
         attempts: {type: integer}
         sealed_by: {type: string}
         query_id: {type: string}
@@ -441,13 +456,14 @@ components:
     Entry:
       description: One item in quarantine.
       type: object
-      required: [id, table, kind, time, rows, bytes, code, reason, may_have_landed]
+      required: [id, table, kind, time, rows, uncounted, bytes, code, reason, may_have_landed]
       properties:
         id: {type: string}
         table: {type: string}
         kind: {type: string, enum: [rejected, invalid, damaged, torn]}
         time: {type: string, format: date-time}
         rows: {type: integer, format: int64}
+        uncounted: {type: integer, format: int64, description: "How many of the rows stand for a request with any number of them."}
         bytes: {type: integer, format: int64}
         code: {type: integer}
         reason: {type: string}
@@ -465,6 +481,7 @@ components:
       required: [entries, rows]
       properties:
         entries: {type: integer}
+        uncounted: {type: integer, format: int64}
         rows: {type: integer, format: int64}
     Ack:
       description: The rows are fsynced, unless dry_run is set.

@@ -25,6 +25,14 @@ type Statement struct {
 	// Careful marks rows that the careful route set aside. They are never given to the server's
 	// parser, which would store them changed; Format and Settings are that route's options.
 	Careful bool `json:"careful,omitempty"`
+	// User and QueryID are the request's, for the defaults that ask for them.
+	User    string `json:"user,omitempty"`
+	QueryID string `json:"query_id,omitempty"`
+	// Counted means that the server has parsed the data, so that Meta.Rows is exact.
+	Counted bool `json:"counted,omitempty"`
+	// Reason is one of a few words for why the batch is verbatim, and Detail says more. They are for
+	// the status, and are not stored.
+	Reason, Detail string `json:"-"`
 }
 
 // Meta is what a record says about one batch.
@@ -42,6 +50,11 @@ type Meta struct {
 	Statement *Statement
 	// Accepted is set in what a segment gives back, and ignored when writing.
 	Accepted time.Time
+}
+
+// Uncounted reports whether the batch is verbatim, and nobody knows how many rows it has.
+func (m Meta) Uncounted() bool {
+	return m.Statement != nil && !m.Statement.Counted && !m.Statement.Careful
 }
 
 // Batch collects one request's data, compressing it as it grows.

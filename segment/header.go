@@ -57,7 +57,8 @@ type Layout struct {
 	Verbatim bool `json:"verbatim,omitempty"`
 }
 
-// HasRows reports whether the batches are stored rows. Verbatim batches for a table that has
+// HasRows reports whether the batches are stored rows, except for those that have a Statement.
+// Verbatim batches for a table that has
 // never been seen have the nil layout.
 func (l *Layout) HasRows() bool { return l != nil && !l.Verbatim }
 

@@ -45,7 +45,7 @@ func (x *Index) batches(r record) ([]Meta, error) {
 	if crc32.Update(r.beforeMeta, castagnoli, meta) != r.beforeFrames {
 		return nil, errChanged
 	}
-	_, batches, err := parseMeta(make([]Meta, 0, r.count), meta)
+	_, batches, err := parseMeta(make([]Meta, 0, r.totals.Batches), meta)
 	return batches, err
 }
 
@@ -105,17 +105,31 @@ type Totals struct {
 	Rows    int64
 	// Size is the length of the uncompressed data, Stored its share of the file.
 	Size, Stored int64
+	// Verbatim counts the verbatim batches, and Uncounted those of them that stand for one row each in Rows.
+	Verbatim, Uncounted int64
+}
+
+func (t *Totals) add(b Meta) {
+	t.Batches++
+	t.Rows += int64(b.Rows)
+	t.Size += int64(b.Size)
+	if b.Statement != nil {
+		t.Verbatim++
+	}
+	if b.Uncounted() {
+		t.Uncounted++
+	}
 }
 
 // Totals counts the piece.
 func (p Piece) Totals() (Totals, error) {
 	var t Totals
 	for _, r := range p.overlapping() {
-		part := Totals{Batches: r.count, Rows: r.rows, Size: r.size}
+		part := r.totals
 		if !p.covers(r) {
 			part = Totals{}
 			err := p.within(r).Each(func(_ int, b Meta, _ io.Reader) error {
-				part = Totals{Batches: part.Batches + 1, Rows: part.Rows + int64(b.Rows), Size: part.Size + int64(b.Size)}
+				part.add(b)
 				return nil
 			})
 			if err != nil {
@@ -125,7 +139,9 @@ func (p Piece) Totals() (Totals, error) {
 		t.Batches += part.Batches
 		t.Rows += part.Rows
 		t.Size += part.Size
-		t.Stored += int64(float64(r.frames.Length) * float64(part.Size) / float64(max(r.size, 1)))
+		t.Verbatim += part.Verbatim
+		t.Uncounted += part.Uncounted
+		t.Stored += int64(float64(r.frames.Length) * float64(part.Size) / float64(max(r.totals.Size, 1)))
 	}
 	return t, nil
 }

@@ -32,15 +32,15 @@ type Index struct {
 type Range struct{ Offset, Length int64 }
 
 type record struct {
-	first, count int
-	rows, size   int64
+	first        int
+	totals       Totals
 	meta, frames Range
 	// The checksum as it stands before the meta, before the frames, and at the end. Whoever reads
 	// the record later checks it again, since the disk may not give the same bytes twice.
 	beforeMeta, beforeFrames, checksum uint32
 }
 
-func (r record) end() int { return r.first + r.count }
+func (r record) end() int { return r.first + r.totals.Batches }
 
 var windows = sync.Pool{New: func() any { return new([windowBytes]byte) }}
 
@@ -166,10 +166,9 @@ func (s *scanner) read(at int64) int64 {
 		if err != nil || first < s.End() {
 			return 0
 		}
-		r := record{first: first, count: len(batches), meta: meta, frames: frames, beforeMeta: beforeMeta, beforeFrames: beforeFrames, checksum: sum}
+		r := record{first: first, meta: meta, frames: frames, beforeMeta: beforeMeta, beforeFrames: beforeFrames, checksum: sum}
 		for _, b := range batches {
-			r.rows += int64(b.Rows)
-			r.size += int64(b.Size)
+			r.totals.add(b)
 		}
 		s.records, s.batches = append(s.records, r), batches
 	default:

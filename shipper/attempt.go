@@ -46,8 +46,8 @@ type front struct {
 	// counted is state.counted. damagedInDoubt is how many damaged batches have been counted.
 	counted        bool
 	damagedInDoubt int
-	// gradual is insert.Options.Gradual, and shardDone is its EarlierDone.
-	gradual, shardDone bool
+	// gradual, alone and shardDone are for insert.Options.
+	gradual, alone, shardDone bool
 	// quietSince is when we first saw that the server is not running the INSERT in doubt.
 	quietSince      time.Time
 	failedQuestions int
@@ -89,7 +89,7 @@ func (w *worker) prepare(ctx context.Context, head *wal.Head) (a *attempt, err e
 	options := insert.Options{
 		// The operator's settings are read now and not at the ack, so that mending them frees a queue.
 		Settings: w.config.Table(w.queue.Table().String()).Settings,
-		Limits:   w.limits, Avoid: w.avoid, MaxCost: w.maxCost, Gradual: d.gradual, Rename: head.Rename, Round: progress.Round,
+		Limits:   w.limits, Avoid: w.avoid, MaxCost: w.maxCost, Gradual: d.gradual, Alone: d.alone, Rename: head.Rename, Round: progress.Round,
 		JustArrived: head.Awaited(progress.From) && head.Age() < justArrived,
 	}
 	to := min(progress.End, progress.From+d.maxBatches)
@@ -158,7 +158,7 @@ func (a *attempt) state() state {
 		columnWaitOver: !w.columnMissingSince.IsZero() && time.Since(w.columnMissingSince) >= w.config.Shipping.ColumnWait.Std(),
 		logDelay:       w.config.Shipping.LogFlushDelay.Std(),
 		piece: piece{
-			batches: r.Totals.Batches, rows: r.Rows, verbatim: r.Verbatim, awaited: r.Totals.Batches == 1 && a.head.Awaited(r.Piece.From),
+			batches: r.Totals.Batches, rows: r.Rows, verbatim: r.Verbatim, merged: r.Merged, awaited: r.Totals.Batches == 1 && a.head.Awaited(r.Piece.From),
 			altered: r.Altered, obstacle: r.Obstacle, hasSettings: r.HasSettings(), uses: r.Uses &^ w.avoid,
 			replayed: a.head.Replayed, retained: progress.SealedBy == wal.SealedByResend, unaccounted: progress.SealedBy == wal.SealedByLostMarker,
 			atomic: r.Atomic, canBeGradual: r.CanBeGradual, manyShards: r.ManyShards, earlierShards: r.Shard > 1, moreShards: r.MoreShards,
@@ -241,6 +241,9 @@ func (a *attempt) end(act action) error {
 	case split:
 		a.countRejection()
 		d.maxBatches = max(1, (a.request.Piece.To-a.request.Piece.From)/2)
+		return nil
+	case goAlone:
+		d.alone = true
 		return nil
 	case goGradual:
 		d.gradual = true

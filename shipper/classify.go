@@ -45,9 +45,8 @@ type failure struct {
 }
 
 var (
-	whileParsing = regexp.MustCompile(`\(at row \d+\)|While executing \w+InputFormat`)
-	inHeader     = regexp.MustCompile(`in format header|Type of .* must be`)
-	inFunction   = regexp.MustCompile(`while executing 'FUNCTION`)
+	inHeader   = regexp.MustCompile(`in format header|Type of .* must be`)
+	inFunction = regexp.MustCompile(`while executing 'FUNCTION`)
 	// environment matches what the server says when its disk or a dictionary's source has failed.
 	environment = regexp.MustCompile(`(?i)/(store|data)/|No space left|Too many open files|dictionary|dictGet`)
 
@@ -92,7 +91,7 @@ func inView(e *clickhouse.Exception) bool {
 }
 
 func causeOf(e *clickhouse.Exception, p piece) cause {
-	parsing := whileParsing.MatchString(e.Message)
+	parsing := e.WhileParsing()
 	switch {
 	case e.Code == proto.ErrTooManyParts && strings.Contains(e.Message, "Too many partitions"):
 		// The same code is for too many parts, which need waiting.
@@ -104,6 +103,11 @@ func causeOf(e *clickhouse.Exception, p piece) cause {
 	case e.Code == proto.ErrAttemptToReadAfterEOF && !parsing && strings.Contains(e.Message, "while receiving packet from"):
 		// It is not the data that has ended early, but the connection to a shard.
 		return serverTrouble
+	case p.merged && !inView(e) && !parsing && e.Code == proto.ErrNoSuchColumnInTable:
+		return otherColumns
+	case p.merged && e.Code == proto.ErrLogicalError:
+		// The server may trip over a body in format() that it takes under the caller's own statement.
+		return unexplained
 	case clickhouse.Has(e.Code, clickhouse.BadData):
 		return badData
 	case e.Code == proto.ErrNotImplemented && p.altered:
@@ -120,8 +124,7 @@ func causeOf(e *clickhouse.Exception, p piece) cause {
 		return strained
 	case clickhouse.Has(e.Code, clickhouse.Transient) && (!p.verbatim || !parsing || clickhouse.Has(e.Code, clickhouse.Overload)):
 		return serverTrouble
-	case p.verbatim && parsing && !clickhouse.Has(e.Code, clickhouse.Transient):
-		// Formats and expressions have more codes than can be listed, but the message says where they arose.
+	case p.verbatim && e.RefusesBody():
 		return badData
 	case environment.MatchString(e.Message) && !parsing, inView(e) && !inFunction.MatchString(e.Message):
 		// A view may read or write another system, which an insert of no rows does not try.
@@ -151,7 +154,7 @@ func causeOfMemoryLimit(message string) cause {
 
 // provesNothingStored reports whether the exception must have come before the first commit.
 func provesNothingStored(e *clickhouse.Exception, c cause, p piece, t table) bool {
-	fromShard, parsing := strings.Contains(e.Message, "Received from"), whileParsing.MatchString(e.Message)
+	fromShard, parsing := strings.Contains(e.Message, "Received from"), e.WhileParsing()
 	beforeReading := clickhouse.Has(e.Code, clickhouse.BeforeReading)
 	switch {
 	case inView(e):

@@ -150,7 +150,7 @@ func (s *Shipper) SetAside(ctx context.Context, table segment.Table) (report.Mov
 	}
 	w.log.Warn().Int64("rows", totals.Rows).Msg("an operator moved rows to quarantine")
 	w.succeeded()
-	return report.Moved{Entries: 1, Rows: totals.Rows}, nil
+	return report.Moved{Entries: 1, Rows: totals.Rows, Uncounted: totals.Uncounted}, nil
 }
 
 // Resend queues again a table's retained pieces that were confirmed within the period, or all for 0.

@@ -150,6 +150,8 @@ func decideRefusal(s state, e evidence, before stage) action {
 	case f.cause == otherColumns:
 		// The node that refused is not the one that described the table.
 		return waitForColumn(s, before)
+	case p.merged && p.batches == 1:
+		return action{verb: goAlone, next: before}
 	case f.cause == badData && before == inDoubt:
 		return action{verb: startOver, next: repeatRefused}
 	case f.cause == badData:

@@ -30,6 +30,7 @@ var (
 	lone          fact = func(s *state, _ *evidence) { s.piece.batches = 1 }
 	awaited       fact = func(s *state, _ *evidence) { s.piece.batches, s.piece.awaited = 1, true }
 	verbatim      fact = func(s *state, _ *evidence) { s.piece.batches, s.piece.rows, s.piece.verbatim = 1, 0, true }
+	merged        fact = func(s *state, _ *evidence) { s.piece.verbatim, s.piece.merged = true, true }
 	altered       fact = func(s *state, _ *evidence) { s.piece.altered = true }
 	withSettings  fact = func(s *state, _ *evidence) { s.piece.hasSettings = true }
 	replayed      fact = func(s *state, _ *evidence) { s.piece.replayed = true }
@@ -161,6 +162,8 @@ var specification = []rule{
 	{"an error about columns has the table described", refused, given(refusal(otherColumns)), do(askTable)},
 	{"and the piece made anew if it has changed", refused, given(refusal(otherColumns), tableChanged), then(startOver, unsent)},
 	{"or else it waits for a lagging node", refused, given(refusal(otherColumns), tableIsSame), then(awaitColumn, unsent)},
+	{"a merged INSERT is split like any other", refused, given(merged, refusal(badData), probePasses), do(split)},
+	{"but its last batch is judged under its caller's own statement", refused, given(merged, lone, refusal(badData)), then(goAlone, unsent)},
 	{"bad data is split", refused, given(refusal(badData)), do(split)},
 	{"down to one batch", refused, given(lone, refusal(badData)), do(reject)},
 	{"but not for ever", refused, given(refusal(badData), rejections(maxRejections)), do(reject)},

@@ -42,7 +42,17 @@ func (a *attempt) confirm() error {
 		w.log.Warn().Strs("columns", a.request.Dropped).Int64("rows", a.request.Rows).Msg("left out the values of columns that the table no longer has")
 	}
 	w.metrics.DeliverySeconds.Observe(a.head.Age().Seconds())
-	w.record(a.shipment(), report.Confirmed)
+	shipment := a.shipment()
+	if shipment.Uncounted > 0 && len(a.table.Sinks) == 1 && written > 0 {
+		// With views or shards, the server's count is of more than these rows.
+		shipment.Rows, shipment.Uncounted = written, 0
+	}
+	w.record(shipment, report.Confirmed)
+	w.trouble.recount(shipment.Rows-a.request.Totals.Rows, shipment.Uncounted)
+	if a.request.Totals.Batches > 1 {
+		// It is no one caller's count.
+		written = 0
+	}
 	a.delivery.maxBatches = min(2*a.delivery.maxBatches, math.MaxInt32)
 	w.blamed, w.columnMissingSince = 0, time.Time{}
 	// Only a piece that came near the bound shows that the server takes as much.
@@ -52,6 +62,15 @@ func (a *attempt) confirm() error {
 	return a.head.Confirm(to, written)
 }
 
+// uncounted returns how many of the piece's batches have rows that nobody has counted. Those that
+// were accepted without a schema are counted as they are transcoded.
+func (a *attempt) uncounted() int64 {
+	if a.request.Verbatim || a.request.Rows == 0 {
+		return a.request.Totals.Uncounted
+	}
+	return 0
+}
+
 var errPastWritten = errors.New("past the rows that were written")
 
 // confirmPart confirms the batches that the records show as written whole.
@@ -59,7 +78,7 @@ func (a *attempt) confirmPart() error {
 	piece, written := a.piece(), a.evidence.records.Written
 	landed, rest := piece.From, written
 	// Views add to the count, and verbatim batches have none of their own.
-	if len(a.table.Sinks) == 1 && piece.Header.Layout.HasRows() {
+	if len(a.table.Sinks) == 1 && piece.Header.Layout.HasRows() && !a.request.Verbatim {
 		err := piece.Each(func(number int, batch segment.Meta, _ io.Reader) error {
 			if int64(batch.Rows) > rest {
 				return errPastWritten
@@ -88,6 +107,11 @@ func (a *attempt) reject(reason *clickhouse.Exception) error {
 	}
 	reason = cmp.Or(reason, a.request.Reason)
 	mayHaveLanded, shipment := a.head.Progress().Flight != nil, a.shipment()
+	if end := a.head.Progress().End; piece.To < end && !mayHaveLanded && !a.head.Awaited(piece.From) && a.head.Overdrawn() {
+		grouped := *reason
+		grouped.Message += " The proxy's disk quota is used up, so the rest of the segment went to quarantine with these rows, untried. A replay sorts them."
+		piece.To, reason = end, &grouped
+	}
 	quarantined, err := a.head.Reject(piece.To, rejectionOf(reason))
 	switch {
 	case quarantined:

@@ -52,7 +52,7 @@ func (a *attempt) shipment() report.Shipment {
 	piece, r := a.piece(), a.request
 	return report.Shipment{
 		Table: a.table.Name.String(), Segment: piece.ID.String(), FirstBatch: piece.From, Batches: piece.To - piece.From,
-		Seconds: a.took.Seconds(), Rows: cmp.Or(r.Rows, r.Totals.Rows), Bytes: r.Totals.Stored, Attempts: a.delivery.attempts,
+		Seconds: a.took.Seconds(), Rows: max(r.Rows, r.Totals.Rows), Uncounted: a.uncounted(), Bytes: r.Totals.Stored, Attempts: a.delivery.attempts,
 		SealedBy: a.head.Progress().SealedBy, QueryID: a.queryID(), Endpoint: a.endpoint.String(),
 	}
 }

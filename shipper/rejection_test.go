@@ -139,3 +139,23 @@ func TestRowsThatOnlyTheViewsLackAreKept(t *testing.T) {
 	r.expectIDs("[6,7]")
 	r.expectCounts(2, 0)
 }
+
+func TestQuarantineStaysNearTheQuota(t *testing.T) {
+	r := newRig(t, dedup, "[storage]\nmax_disk = '128KiB'\n", "ALTER TABLE t ADD CONSTRAINT even CHECK id % 2 = 0")
+	r.control("/v1/tables/" + r.table + "/pause").MustOK(t)
+	noise, acked := strings.Split(r.db.SQL("SELECT base64Encode(randomString(450)) FROM numbers(400)"), "\n"), int64(0)
+	for r.proxy.Insert(r.table, "JSONEachRow", fmt.Sprintf(`{"id":%d,"s":%q}`, acked, noise[acked])).OK() {
+		acked++
+	}
+	r.control("/v1/tables/" + r.table + "/resume").MustOK(t)
+	r.proxy.Flush()
+	if disk, s := r.proxy.Status().Disk, r.status(); disk.UsedBytes > 2*disk.MaxBytes || s.QuarantinedRows+s.DeliveredRows != acked {
+		t.Fatalf("%d rows became %+v on %+v", acked, s, disk)
+	}
+	r.db.SQL("ALTER TABLE t DROP CONSTRAINT even")
+	for _, entry := range r.quarantine() {
+		r.replay(entry)
+	}
+	r.proxy.Flush()
+	r.expectQuery("SELECT count(), uniqExact(id) FROM t", fmt.Sprintf("%d\t%[1]d", acked))
+}

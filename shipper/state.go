@@ -56,8 +56,8 @@ type piece struct {
 	// batches is 0 if all were damaged.
 	batches int
 	// rows is 0 where only the server can count them.
-	rows     int64
-	verbatim bool
+	rows             int64
+	verbatim, merged bool
 	// awaited means that it is one batch whose caller has had no ack.
 	awaited  bool
 	altered  bool
@@ -147,6 +147,8 @@ const (
 	nextShard
 	split
 	goGradual
+	// goAlone sends a verbatim batch under its caller's own statement, which is the judge of it.
+	goAlone
 	retryLater
 	// retrySuspect is retryLater, and counts the failure against the piece.
 	retrySuspect

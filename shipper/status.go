@@ -25,6 +25,9 @@ func (s *Shipper) Status() report.Status {
 	for _, q := range s.store.Queues() {
 		table, known := q.Report(), s.catalog.Known(q.Table())
 		table.Guarantee, table.Risks = known.Guarantee(), known.Risks()
+		if len(table.Verbatim) > 0 && known != nil && !known.Server.ParsesBodies {
+			table.Unmerged = "Each of them is an INSERT of its own, since the account may not use format(): GRANT CREATE TEMPORARY TABLE ON *.*"
+		}
 		s.worker(q).trouble.fill(&table)
 		if table.PendingSegments == 0 {
 			table.LastError, table.Advice = "", ""

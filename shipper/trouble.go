@@ -31,6 +31,9 @@ type trouble struct {
 	// lastDuplicate is the query id of the latest, and duplicateTime when it was counted.
 	lastDuplicate string
 	duplicateTime time.Time
+	// recounted is what delivered requests had beyond the one row that the queue took each for.
+	// uncounted are the delivered requests for which that stays unknown.
+	recounted, uncounted int64
 	// unshared is an endpoint that leads to servers that share no tokens, or "".
 	unshared string
 	// advice is set if the last error does not pass by itself.
@@ -70,6 +73,12 @@ func (t *trouble) duplicate(queryID string) {
 	t.lastDuplicate, t.duplicateTime = queryID, time.Now()
 }
 
+func (t *trouble) recount(moreRows, uncounted int64) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.recounted, t.uncounted = t.recounted+max(0, moreRows), t.uncounted+uncounted
+}
+
 func (t *trouble) setUnshared(endpoint *clickhouse.Endpoint, unshared bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -98,6 +107,7 @@ func (t *trouble) fill(table *report.Table) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	table.LastError, table.PossibleDuplicates = t.last, t.duplicates
+	table.AcceptedRows, table.DeliveredRows, table.DeliveredUncounted = table.AcceptedRows+t.recounted, table.DeliveredRows+t.recounted, t.uncounted
 	table.Errors, table.Advice = append([]report.ErrorGroup{}, t.groups...), t.advice
 	weaken := func(problem, fix string) {
 		table.Guarantee, table.Risks = report.AtLeastOnce, append(slices.Clip(table.Risks), report.Risk{Problem: problem, Fix: fix})

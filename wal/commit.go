@@ -271,6 +271,10 @@ func (q *Queue) publish(group []*pendingBatch) (grown int64) {
 		open.data += int64(b.Size)
 		open.state.End++
 		open.state.rows += int64(b.Rows)
+		if b.Uncounted() {
+			open.state.uncounted++
+		}
+		q.countRequest(b.Statement)
 		q.totals.AcceptedRows += int64(b.Rows)
 		q.totals.AcceptedBytes += int64(b.Size)
 	}

@@ -31,7 +31,7 @@ func (h *Head) quarantineDamage() error {
 		}
 		lost = 0
 	}
-	h.update(func(s *state) { s.rows = intact.Rows })
+	h.update(func(s *state) { s.rows, s.uncounted = intact.Rows, intact.Uncounted })
 	return nil
 }
 

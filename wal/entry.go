@@ -26,13 +26,14 @@ type entry struct {
 
 // note says why an entry is there. It stays with a segment that is replayed.
 type note struct {
-	Table  segment.Table `json:"table"`
-	Kind   string        `json:"kind"`
-	Time   time.Time     `json:"time"`
-	Rows   int64         `json:"rows"`
-	Bytes  int64         `json:"bytes"`
-	Code   int           `json:"code,omitempty"`
-	Reason string        `json:"reason"`
+	Table     segment.Table `json:"table"`
+	Kind      string        `json:"kind"`
+	Time      time.Time     `json:"time"`
+	Rows      int64         `json:"rows"`
+	Uncounted int64         `json:"uncounted,omitempty"`
+	Bytes     int64         `json:"bytes"`
+	Code      int           `json:"code,omitempty"`
+	Reason    string        `json:"reason"`
 	// Segment, From and To are the batches that the entry took out of a queue.
 	Segment       string            `json:"segment"`
 	From          int               `json:"from"`
@@ -83,7 +84,7 @@ func readEntry(disk vfs.FS, dir string) (*entry, error) {
 	if header, _ := seg.header(); header != nil {
 		s := seg.state
 		e.note = note{
-			Table: header.Table, Kind: report.Rejected, Time: header.Created, Rows: s.rows, Bytes: s.size, Reason: n.Reason,
+			Table: header.Table, Kind: report.Rejected, Time: header.Created, Rows: s.rows, Uncounted: s.uncounted, Bytes: s.size, Reason: n.Reason,
 			Segment: id, From: s.From, To: s.End, MayHaveLanded: s.Flight != nil,
 		}
 		if numbers == "" {
@@ -104,14 +105,14 @@ func (n note) segmentDir(disk vfs.FS, dir string) (*segmentDir, error) {
 		return nil, err
 	}
 	if seg.state.SealedBy == "" {
-		seg.state = state{Progress: Progress{SealedBy: SealedByLostMarker, From: n.From, End: n.To, Round: roundAfterLostMarker}, size: n.Bytes, rows: n.Rows}
+		seg.state = state{Progress: Progress{SealedBy: SealedByLostMarker, From: n.From, End: n.To, Round: roundAfterLostMarker}, size: n.Bytes, rows: n.Rows, uncounted: n.Uncounted}
 	}
 	return seg, nil
 }
 
 func (e *entry) report() report.Entry {
 	return report.Entry{
-		ID: e.id, Table: e.Table.String(), Kind: e.Kind, Time: e.Time, Rows: e.Rows, Bytes: e.Bytes,
+		ID: e.id, Table: e.Table.String(), Kind: e.Kind, Time: e.Time, Rows: e.Rows, Uncounted: e.Uncounted, Bytes: e.Bytes,
 		Code: e.Code, Reason: e.Reason, MayHaveLanded: e.MayHaveLanded,
 	}
 }
@@ -181,5 +182,5 @@ func writeSegment(disk vfs.FS, dir string, s state, records func(write func([]by
 // pieceState is the state of a segment that holds a piece alone.
 func pieceState(piece segment.Piece, round int) (state, error) {
 	totals, err := piece.Totals()
-	return state{Progress: Progress{SealedBy: sealedByReplay, From: piece.From, End: piece.To, Round: round}, rows: totals.Rows}, err
+	return state{Progress: Progress{SealedBy: sealedByReplay, From: piece.From, End: piece.To, Round: round}, rows: totals.Rows, uncounted: totals.Uncounted}, err
 }

@@ -175,7 +175,7 @@ func (h *Head) Confirm(to int, written int64) error {
 	if retain && !whole {
 		q.store.retainCopy(q, piece, h.segment.state.Round, h.Rename)
 	}
-	return h.advance(to, totals.Rows, retain && whole)
+	return h.advance(to, totals, retain && whole)
 }
 
 // Reject takes the batches before the number to out of the queue, since the server refuses
@@ -190,7 +190,7 @@ func (h *Head) Reject(to int, rejection Rejection) (quarantined bool, err error)
 	}
 	if w := h.takeUnackedWaiter(piece); w != nil {
 		defer func() { w.done <- outcome{rejection: &rejection} }()
-		return false, h.advance(to, totals.Rows, false)
+		return false, h.advance(to, totals, false)
 	}
 	// A crash after this finds the entry at start-up, and takes the piece out of the segment then.
 	e, err := q.store.quarantinePiece(piece, before, rejection)
@@ -200,7 +200,7 @@ func (h *Head) Reject(to int, rejection Rejection) (quarantined bool, err error)
 	h.segment.unlisted = append(h.segment.unlisted, e)
 	rejection.Quarantined = true
 	defer q.answer(h.segment, to, outcome{rejection: &rejection})
-	return true, errors.Join(h.setKeys(piece, keyQuarantined), h.advance(to, totals.Rows, false))
+	return true, errors.Join(h.setKeys(piece, keyQuarantined), h.advance(to, totals, false))
 }
 
 // takeUnackedWaiter returns the waiter of a piece of one batch that nobody has had an ack for, and
@@ -227,9 +227,12 @@ func (h *Head) setKeys(piece segment.Piece, keyState int) error {
 	return err
 }
 
-func (h *Head) advance(to int, rows int64, retain bool) error {
+func (h *Head) advance(to int, gone segment.Totals, retain bool) error {
 	before := h.segment.state
-	h.update(func(s *state) { s.From, s.rows, s.Flight = to, max(0, s.rows-rows), nil })
+	h.update(func(s *state) {
+		s.From, s.Flight = to, nil
+		s.remove(gone.Rows, gone.Uncounted)
+	})
 	if !h.Done() {
 		return h.persist()
 	}

@@ -51,7 +51,7 @@ type Flight struct {
 	// Node and Tables identify the server process and the tables that took it. Each is empty or up
 	// to 8 hex digits, and means nothing to this package.
 	Node, Tables string
-	// Digest is the end of its token. The marker has room for 48 bytes of it.
+	// Digest is the end of its token. The marker has room for 32 bytes of it.
 	Digest string
 	// Window names the servers that remember its token. It is empty if the table does not deduplicate.
 	Window string
@@ -78,14 +78,24 @@ type state struct {
 	size int64
 	// rows counts the rows of the batches that are left.
 	rows int64
+	// uncounted is how many of those stand for a verbatim batch with any number of rows.
+	uncounted int64
 	// unsavedKeys makes start-up read the segment for its idempotency keys.
 	unsavedKeys bool
+}
+
+// remove takes batches that have left out of the counts.
+func (s *state) remove(rows, uncounted int64) {
+	s.rows, s.uncounted = max(0, s.rows-rows), max(0, s.uncounted-uncounted)
 }
 
 func (s state) finished() bool { return s.SealedBy != "" && s.From >= s.End }
 
 func (s state) marker() string {
 	name := fmt.Sprintf("%s%s,size=%d,rows=%d,from=%d,end=%d", sealedPrefix, s.SealedBy, s.size, s.rows, s.From, s.End)
+	if s.uncounted > 0 {
+		name += fmt.Sprintf(",uncounted=%d", s.uncounted)
+	}
 	if s.Round > 0 {
 		name += fmt.Sprintf(",round=%d", s.Round)
 	}
@@ -116,7 +126,7 @@ func parseMarker(name string) (s state, ok bool) {
 	}
 	s = state{
 		Progress: Progress{SealedBy: fields["sealed"], From: int(number("from")), End: int(number("end")), Round: int(number("round"))},
-		size:     number("size"), rows: number("rows"), unsavedKeys: number("keys") == 1,
+		size:     number("size"), rows: number("rows"), uncounted: number("uncounted"), unsavedKeys: number("keys") == 1,
 	}
 	if fields["sent"] != "" {
 		sent, _ := strconv.ParseInt(fields["sent"], 10, 64)

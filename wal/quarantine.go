@@ -79,6 +79,7 @@ func (q *Queue) countEntry(e *entry, sign int64) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.totals.QuarantinedRows += sign * e.Rows
+	q.totals.QuarantinedUncounted += sign * e.Uncounted
 	q.totals.QuarantinedBytes += sign * e.Bytes
 	if e.Kind == report.Damaged {
 		q.totals.DamagedBytes += sign * max(e.Bytes, 1)
@@ -93,7 +94,7 @@ func (s *Store) quarantinePiece(piece segment.Piece, from state, rejection Rejec
 	// A replay starts in the same doubt, and so under the same token.
 	held.Flight = from.Flight
 	e := &entry{id: piece.Name(), note: note{
-		Table: piece.Header.Table, Kind: report.Rejected, Rows: held.rows, Code: rejection.Code, Reason: rejection.Message,
+		Table: piece.Header.Table, Kind: report.Rejected, Rows: held.rows, Uncounted: held.uncounted, Code: rejection.Code, Reason: rejection.Message,
 		Segment: piece.ID.String(), From: piece.From, To: piece.To, MayHaveLanded: from.Flight != nil,
 	}}
 	return e, s.writeEntry(e, func(dir string) (int64, error) { return writeSegment(s.disk, dir, held, piece.Copy) })
@@ -212,7 +213,7 @@ func (s *Store) Replay(id string, rename map[string]string) (report.Moved, error
 	if err := q.moveToEnd(seg, func() { s.unlist(q, e) }); err != nil {
 		return report.Moved{}, err
 	}
-	return report.Moved{Entries: 1, Rows: e.Rows}, nil
+	return report.Moved{Entries: 1, Rows: e.Rows, Uncounted: e.Uncounted}, nil
 }
 
 // moveToEnd moves a sealed segment to the end of the queue, and calls moved once it has left its old place.
@@ -258,5 +259,5 @@ func (s *Store) Drop(id string) (report.Moved, error) {
 	if err == nil {
 		err = s.disk.RemoveAll(scratch)
 	}
-	return report.Moved{Entries: 1, Rows: e.Rows}, err
+	return report.Moved{Entries: 1, Rows: e.Rows, Uncounted: e.Uncounted}, err
 }

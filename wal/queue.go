@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/subtle"
 	"encoding/json"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -239,11 +240,27 @@ func (q *Queue) Report() report.Table {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	r := q.totals
+	r.Verbatim = append([]report.Verbatim{}, r.Verbatim...)
 	r.Table, r.Paused, r.PendingSegments = q.table.String(), q.paused, len(q.segments)
 	for _, seg := range q.segments {
 		r.PendingRows += seg.state.rows
+		r.PendingUncounted += seg.state.uncounted
 		r.PendingBytes += seg.state.size
 		r.OldestSeconds = max(r.OldestSeconds, time.Since(seg.created).Seconds())
 	}
 	return r
+}
+
+// countRequest adds an accepted batch to the totals. The caller holds mu.
+func (q *Queue) countRequest(s *segment.Statement) {
+	t := &q.totals
+	if t.AcceptedRequests++; s == nil || s.Reason == "" {
+		return
+	}
+	at := slices.IndexFunc(t.Verbatim, func(v report.Verbatim) bool { return v.Reason == s.Reason })
+	if at < 0 {
+		at, t.Verbatim = len(t.Verbatim), append(t.Verbatim, report.Verbatim{Reason: s.Reason})
+	}
+	t.Verbatim[at].Requests++
+	t.Verbatim[at].Last = s.Detail
 }

@@ -52,7 +52,8 @@ func (q *Queue) skipRejected(seg *segmentDir, rejected []*entry) error {
 	s, before := &seg.state, seg.state.From
 	for _, e := range rejected {
 		if e.To > before {
-			s.From, s.rows, s.Flight = max(s.From, e.To), max(0, s.rows-e.Rows), nil
+			s.From, s.Flight = max(s.From, e.To), nil
+			s.remove(e.Rows, e.Uncounted)
 		}
 	}
 	// If the log cannot be read, only the count of rows and the state of some keys stay out of date.
@@ -64,7 +65,7 @@ func (q *Queue) skipRejected(seg *segmentDir, rejected []*entry) error {
 			}
 			_ = q.store.saveKeys() // the next save takes them
 			if totals, err := index.Piece(s.From, s.End).Totals(); err == nil && len(index.Damage) == 0 {
-				s.rows = totals.Rows
+				s.rows, s.uncounted = totals.Rows, totals.Uncounted
 			}
 		}
 	}
@@ -138,7 +139,7 @@ func (q *Queue) sealRecovered(seg *segmentDir, log *logReader, index *segment.In
 		return err
 	}
 	s := q.store
-	next := state{Progress: Progress{SealedBy: sealedByRestart, End: max(index.End(), seg.keyedBatches)}, size: log.size, rows: totals.Rows}
+	next := state{Progress: Progress{SealedBy: sealedByRestart, End: max(index.End(), seg.keyedBatches)}, size: log.size, rows: totals.Rows, uncounted: totals.Uncounted}
 	for _, r := range index.Damage {
 		// A write whose key was saved had been finished.
 		if torn(log, r) && seg.keyedBatches <= index.End() {

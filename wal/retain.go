@@ -164,6 +164,7 @@ func (s *Store) Resend(table segment.Table, period time.Duration) (moved report.
 		if left {
 			moved.Entries++
 			moved.Rows += piece.state.rows
+			moved.Uncounted += piece.state.uncounted
 		} else {
 			s.addRetained(piece)
 		}

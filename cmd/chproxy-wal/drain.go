@@ -44,12 +44,15 @@ type drainage struct {
 
 	// unpaused counts the tables that may still move.
 	unpaused int
+	// uncounted are the requests that stand for one pending row each.
+	uncounted int64
 }
 
 func tally(status report.Status) (d drainage) {
 	for _, t := range status.Tables {
 		d.DeliveredRows += t.DeliveredRows
 		d.PendingRows += t.PendingRows
+		d.uncounted += t.PendingUncounted
 		d.PendingSegments += t.PendingSegments
 		d.QuarantinedRows += t.QuarantinedRows
 		d.DamagedBytes += t.DamagedBytes
@@ -68,7 +71,7 @@ func tally(status report.Status) (d drainage) {
 }
 
 func (d drainage) remainder() string {
-	text := display.Rows(d.PendingRows) + " pending"
+	text := display.RowsAnd(d.PendingRows, d.uncounted) + " pending"
 	if d.Cause != "" {
 		text += "; " + d.Cause
 	}

@@ -74,11 +74,8 @@ func (c *dumpCommand) Run() error {
 }
 
 func (c *dumpCommand) dump(piece segment.Piece) error {
-	if piece.Header == nil || piece.Header.Layout.HasRows() {
-		return export.Piece(c.out, piece)
-	}
 	// Unlike an export, a dump promises JSON lines, which a verbatim batch need not be.
-	return piece.Each(func(number int, batch segment.Meta, data io.Reader) error {
+	return export.Each(c.out, piece, func(number int, batch segment.Meta, data io.Reader) error {
 		if !slices.Contains([]string{"jsoneachrow", "jsonlines", "ndjson", "jsonl"}, strings.ToLower(batch.Statement.Format)) {
 			return c.save(fmt.Sprintf("%s-%06d", piece.ID, number), batch.Statement, data)
 		}

@@ -135,9 +135,10 @@ func (s selection) change(ids []string, verb string, one func(id string) (report
 		}
 		total.Entries += moved.Entries
 		total.Rows += moved.Rows
+		total.Uncounted += moved.Uncounted
 	}
 	return errors.Join(failure, show(s.jsonFlag, total, func() {
-		say("%s %s, with %s.", verb, display.Count(total.Entries, "entry", "entries"), display.Rows(total.Rows))
+		say("%s %s, with %s.", verb, display.Count(total.Entries, "entry", "entries"), display.RowsAnd(total.Rows, total.Uncounted))
 	}))
 }
 

@@ -37,6 +37,6 @@ func (c *resendCommand) Run() error {
 		return errors.New("no retained segment matches; confirmed segments are kept only for storage.retain, which is off by default")
 	}
 	return show(c.jsonFlag, moved, func() {
-		say("Queued %s again, in %s.", display.Rows(moved.Rows), display.Count(moved.Entries, "segment", "segments"))
+		say("Queued %s again, in %s.", display.RowsAnd(moved.Rows, moved.Uncounted), display.Count(moved.Entries, "segment", "segments"))
 	})
 }

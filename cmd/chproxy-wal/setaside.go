@@ -30,5 +30,5 @@ func (c *setAsideCommand) Run() error {
 	if err != nil {
 		return err
 	}
-	return show(c.jsonFlag, moved, func() { say("Moved %s of %s to quarantine.", display.Rows(moved.Rows), c.Table) })
+	return show(c.jsonFlag, moved, func() { say("Moved %s of %s to quarantine.", display.RowsAnd(moved.Rows, moved.Uncounted), c.Table) })
 }

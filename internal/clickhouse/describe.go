@@ -16,8 +16,12 @@ type Account struct {
 	Zone     string `json:"zone"`
 	Database string `json:"database"`
 	// Formats are those that it reads.
-	Formats  []string         `json:"formats"`
-	Settings []ProfileSetting `json:"-"`
+	Formats []string `json:"formats"`
+	// ParsesBodies means that the account may use format(). SettingsPerBody means that the settings
+	// of a subquery reach the format() in it, which depends on the version and the profile.
+	ParsesBodies    bool             `json:"parses_bodies"`
+	SettingsPerBody bool             `json:"settings_per_body"`
+	Settings        []ProfileSetting `json:"-"`
 }
 
 // ProfileSetting is a row of system.settings.
@@ -34,7 +38,7 @@ type ProfileSetting struct {
 
 // SteersInserts matches the names of the settings on which delivery can depend.
 const SteersInserts = `insert|dedup|^input_format_(binary|max_block|allow_errors|with_|defaults_|skip_unknown)|` +
-	`^log_(queries|comment)|^skip_unavailable_shards$|^http_write_exception|^flatten_nested$|^(allow|enable)_\w+_types?$`
+	`^log_(queries|comment)|^(limit|offset|max_threads|input_format_parallel_parsing|asterisk_include_alias_columns)$|^max_dynamic_subcolumns|^skip_unavailable_shards$|^http_write_exception|^flatten_nested$|^(allow|enable)_\w+_types?$`
 
 // TableInfo is one node's row of system.tables.
 type TableInfo struct {
@@ -80,10 +84,23 @@ func (h overHTTP) Account(ctx context.Context, settings []string) (Account, erro
 	if err != nil {
 		return account, err
 	}
+	if account.ParsesBodies, account.SettingsPerBody, err = h.tryFormat(ctx); err != nil {
+		return account, err
+	}
 	account.Settings, err = Select[ProfileSetting](ctx, h.Endpoint, fmt.Sprintf(
 		"SELECT name, value, toBool(changed) AS is_changed, toBool(readonly) AS fixed, min, max FROM system.settings"+
-			" WHERE changed OR match(name, %s) OR has([%s], name) ORDER BY name", QuoteString(SteersInserts), quoteStrings(settings)))
+			" WHERE changed OR NOT match(type, 'String|URI|Map') OR match(name, %s) OR has([%s], name) ORDER BY name", QuoteString(SteersInserts), quoteStrings(settings)))
 	return account, err
+}
+
+func (h overHTTP) tryFormat(ctx context.Context) (allowed, heedsSettings bool, err error) {
+	row, err := SelectOne[struct{ Text string }](ctx, h.Endpoint,
+		"SELECT * FROM ((SELECT '' AS Text WHERE 0) UNION ALL (SELECT * FROM ("+
+			"SELECT * FROM format('TabSeparated', 'Text String', 'first\\nsecond') SETTINGS input_format_tsv_skip_first_lines = 1))) LIMIT 1")
+	if code := Code(err); code != 0 && !Has(code, Overload|Transient) {
+		return false, false, nil
+	}
+	return err == nil, row.Text == "second", err
 }
 
 func (h overHTTP) Columns(ctx context.Context, table segment.Table) ([]chtype.Column, error) {

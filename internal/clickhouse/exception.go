@@ -51,6 +51,15 @@ func (e *Exception) Name() string {
 	return ""
 }
 
+var whileParsing = regexp.MustCompile(`\(at row \d+\)|While executing \w+InputFormat`)
+
+// WhileParsing reports whether the message says that the server was reading data.
+func (e *Exception) WhileParsing() bool { return whileParsing.MatchString(e.Message) }
+
+// RefusesBody reports whether the server has found fault with the data that it was parsing.
+// Formats and expressions have more codes than can be listed, but the message says where they arose.
+func (e *Exception) RefusesBody() bool { return e.WhileParsing() && !Has(e.Code, Transient) }
+
 // Code returns the exception code in err, or 0.
 func Code(err error) proto.Error {
 	if exception, ok := errors.AsType[*Exception](err); ok {

@@ -29,8 +29,9 @@ type Insert struct {
 	Columns []string
 	// Settings apply in their order.
 	Settings []Setting
-	// Select is the SELECT from input(), if the rows go through that.
+	// Select is set if the rows go through input(), or are in the statement.
 	Select string
+	// Format is empty if no data follows the statement.
 	Format string
 	// Header and then what Frames writes, as zstd frames, are the data. Frames may be nil.
 	Header []byte
@@ -47,11 +48,14 @@ func (i Insert) Statement() string {
 	if len(i.Columns) > 0 {
 		text += " (" + QuoteNames(i.Columns) + ")"
 	}
-	text += settingsClause(i.Settings)
+	text += SettingsClause(i.Settings)
 	if i.Select != "" {
 		text += " " + i.Select
 	}
-	return text + " FORMAT " + i.Format + "\n"
+	if i.Format != "" {
+		text += " FORMAT " + i.Format
+	}
+	return text + "\n"
 }
 
 // Confirmation is a server's word that it has taken an INSERT.

@@ -24,13 +24,15 @@ type Query struct {
 	Params url.Values
 	// As replaces the configured account.
 	As *Credentials
+	// ForCaller marks a query of our account that a caller has caused.
+	ForCaller bool
 }
 
 // Query returns the whole reply. The error is an *Exception if the server gave one.
 func (e *Endpoint) Query(ctx context.Context, q Query) ([]byte, error) {
 	// Callers' questions have their own bound, so that a flood of logins cannot hold up delivery.
 	slots := e.cluster.ownQueries
-	if q.As != nil {
+	if q.As != nil || q.ForCaller {
 		slots = e.cluster.callersQueries
 	}
 	if err := slots.Acquire(ctx, 1); err != nil {
@@ -56,7 +58,7 @@ func Select[Row any](ctx context.Context, e *Endpoint, sql string, settings ...S
 	var body []byte
 	for {
 		var err error
-		body, err = e.Query(ctx, Query{SQL: sql + " FORMAT JSONEachRow" + settingsClause(settings), Params: url.Values{"wait_end_of_query": {"1"}}})
+		body, err = e.Query(ctx, Query{SQL: sql + " FORMAT JSONEachRow" + SettingsClause(settings), Params: url.Values{"wait_end_of_query": {"1"}}})
 		if err == nil {
 			break
 		}

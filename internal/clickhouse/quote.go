@@ -1,11 +1,17 @@
 package clickhouse
 
-import "strings"
+import (
+	"strconv"
+	"strings"
+)
 
 var (
 	nameEscapes   = strings.NewReplacer(`\`, `\\`, "`", "\\`", "\x00", `\0`)
-	stringEscapes = strings.NewReplacer(`\`, `\\`, `'`, `\'`, "\x00", `\0`)
+	stringEscapes = strings.NewReplacer(`\`, `\\`, `'`, `\'`, "\x00", `\0`, "\n", `\n`)
 )
+
+// EscapedBytes are those that take two in a string literal.
+const EscapedBytes = "\\'\x00\n"
 
 // QuoteName returns name as an SQL identifier.
 func QuoteName(name string) string { return "`" + nameEscapes.Replace(name) + "`" }
@@ -36,13 +42,19 @@ func quoteStrings(texts []string) string {
 // Setting is one entry of a SETTINGS clause.
 type Setting struct{ Name, Value string }
 
-func settingsClause(settings []Setting) string {
+// SettingsClause returns " SETTINGS …", or "" for none.
+func SettingsClause(settings []Setting) string {
 	if len(settings) == 0 {
 		return ""
 	}
 	entries := make([]string, len(settings))
 	for i, s := range settings {
-		entries[i] = QuoteName(s.Name) + " = " + QuoteString(s.Value)
+		value := QuoteString(s.Value)
+		// The server reads any setting from a string, as it does in a URL, except these two in a SELECT.
+		if _, err := strconv.ParseUint(s.Value, 10, 64); err == nil && (s.Name == "limit" || s.Name == "offset") {
+			value = s.Value
+		}
+		entries[i] = QuoteName(s.Name) + " = " + value
 	}
 	return " SETTINGS " + strings.Join(entries, ", ")
 }

@@ -23,7 +23,7 @@ type Server interface {
 // Describer is all that the catalog asks of a server.
 type Describer interface {
 	// Account returns what the server says of itself to our account. Of the settings it has at
-	// least those named, those that the profile has changed, and those that steer inserts.
+	// least those named, those that the profile has changed, those that steer inserts, and all that hold no free text.
 	Account(ctx context.Context, settings []string) (Account, error)
 	// Columns fails if the table does not exist or is closed to us.
 	Columns(ctx context.Context, table segment.Table) ([]chtype.Column, error)

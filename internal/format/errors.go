@@ -49,6 +49,9 @@ type unsureError struct {
 func (e *unsureError) Error() string { return ErrUnsure.Error() + ": " + e.detail }
 func (e *unsureError) Unwrap() error { return ErrUnsure }
 
+// UnsureOfSetting is the ErrUnsure for a setting that is no parse setting, and that only the server can apply.
+func UnsureOfSetting(name string) error { return unsure(ReasonSetting, "the setting "+name) }
+
 func unsure(reason Reason, detail string) error { return &unsureError{reason, detail} }
 
 // Error describes data that ClickHouse would surely refuse.

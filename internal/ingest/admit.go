@@ -110,7 +110,7 @@ func (c *Core) askProfile(ctx context.Context, who *Caller) (auth.Profile, error
 	profile := auth.Profile{Database: theirs[""], Settings: map[string]string{}}
 	for name, value := range theirs {
 		// A level of compatibility already shows in the settings that it changes.
-		if value != ours[name] && format.IsParseSetting(name) && name != "compatibility" && !hasSideEffects(name) && !IsSecretName(name) {
+		if value != ours[name] && format.IsParseSetting(name) && name != "compatibility" && isSafeToParse(name, value) && !IsSecretName(name) {
 			profile.Settings[name] = value
 		}
 	}

@@ -27,8 +27,8 @@ func (c *Core) appendBody(ctx context.Context, queue *wal.Queue, layout *segment
 	switch {
 	case wait > 0:
 		mode = wal.Delivered
-	case !layout.HasRows() && c.cluster.Reachable():
-		// Nobody has checked a verbatim batch, so its caller should hear if the server refuses it.
+	case b.batch.Uncounted() && c.cluster.Reachable() && !isBehind(queue):
+		// Nobody has checked this batch, so its caller should hear if the server refuses it.
 		mode, wait = wal.Answered, c.state.Load().Shipping.VerdictTimeout.Std()
 	}
 	if mode != wal.Durable {
@@ -39,16 +39,30 @@ func (c *Core) appendBody(ctx context.Context, queue *wal.Queue, layout *segment
 	}
 	receipt, err := queue.Append(ctx, layout, b.batch, mode)
 	if err == nil {
-		c.countAck(receipt, layout, mode, b.arrived)
+		c.countAck(receipt, b.batch, mode, b.arrived)
 	}
 	return receipt, err
 }
 
-func (c *Core) countAck(receipt wal.Receipt, layout *segment.Layout, mode wal.Mode, arrived time.Time) {
+// A queue is behind when it has a sealed segment this old, or this many segments, or this many bytes.
+const (
+	behindAge      = 2 * time.Second
+	behindSegments = 3
+	behindBytes    = 4 << 20
+)
+
+// isBehind reports whether a caller who waited for the server's answer would first wait for a
+// backlog. Many would time out, and send their rows again.
+func isBehind(queue *wal.Queue) bool {
+	r := queue.Report()
+	return r.PendingSegments >= behindSegments || r.PendingSegments > 1 && r.OldestSeconds > behindAge.Seconds() || r.PendingBytes > behindBytes
+}
+
+func (c *Core) countAck(receipt wal.Receipt, batch *segment.Batch, mode wal.Mode, arrived time.Time) {
 	switch {
 	case receipt.Duplicate:
 		c.metrics.Duplicate.Inc()
-	case !layout.HasRows():
+	case batch.Statement != nil:
 		c.metrics.Verbatim.Inc()
 	default:
 		c.metrics.Transcoded.Inc()

@@ -153,11 +153,16 @@ func (b *Body) dropBatch() {
 	}
 }
 
+// again reads the text once more, from an offset on.
+func (b *Body) again(offset int) io.Reader {
+	b.spool.Rewind(int64(offset))
+	return &b.spool
+}
+
 // hash returns the SHA-256 of the text from an offset on.
 func (b *Body) hash(offset int) ([]byte, error) {
 	hash := sha256.New()
-	b.spool.Rewind(int64(offset))
-	_, err := io.CopyBuffer(hash, &b.spool, b.copyBuffer)
+	_, err := io.CopyBuffer(hash, b.again(offset), b.copyBuffer)
 	return hash.Sum(nil), err
 }
 

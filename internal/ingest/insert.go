@@ -4,14 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"io"
-	"maps"
-	"strings"
 	"time"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/format"
 	"github.com/chproxy-wal/chproxy-wal/internal/format/statement"
-	"github.com/chproxy-wal/chproxy-wal/internal/ingest/auth"
 	"github.com/chproxy-wal/chproxy-wal/segment"
 	"github.com/chproxy-wal/chproxy-wal/wal"
 )
@@ -77,7 +73,7 @@ func (in *Insert) Write(ctx context.Context, b *Body, o WriteOptions) (Receipt, 
 	}
 	switch {
 	case errors.Is(err, format.ErrUnsure):
-		return in.writeVerbatim(ctx, b, o)
+		return in.writeVerbatim(ctx, b, o, err)
 	case err != nil:
 		return Receipt{}, err
 	case result.Rows == 0:
@@ -113,66 +109,6 @@ func (in *Insert) suggestsNewSchema(result format.Result, err error) bool {
 	}
 	_, refused := errors.AsType[*format.Error](err)
 	return refused || errors.Is(err, format.ErrUnsure) && len(in.head.Columns) == 0
-}
-
-// writeVerbatim stores the data as it came, for the server to parse.
-func (in *Insert) writeVerbatim(ctx context.Context, b *Body, o WriteOptions) (Receipt, error) {
-	rt, values := in.route, strings.EqualFold(in.head.Format, "Values")
-	b.restart(in.head.Data)
-	if values && rt.kind != account {
-		if harmless, err := statement.HarmlessValues(io.TeeReader(b, batchWriter{b})); err != nil {
-			return Receipt{}, err
-		} else if !harmless {
-			return Receipt{}, in.who.notQueued("an expression that could read with the proxy's rights")
-		}
-	}
-	if _, err := io.Copy(batchWriter{b}, b); err != nil {
-		return Receipt{}, err
-	}
-	if b.batch.Size == 0 {
-		return Receipt{Empty: true}, in.checkEmpty(ctx)
-	}
-	stored := in.statementWith(o.Parameters)
-	b.batch.Rows, b.batch.Statement = 1, stored
-	// With that setting, the data has other columns than the shipper would take it to have.
-	var layout *segment.Layout
-	if rt.schema != nil && !IsOn(stored.Settings["insert_allow_materialized_columns"]) {
-		layout = rt.schema.Verbatim
-	}
-	queue, err := in.core.store.Queue(rt.table)
-	if err != nil {
-		return Receipt{}, err
-	}
-	receipt, err := in.store(ctx, b, queue, layout, o)
-	return Receipt{Receipt: receipt, Rows: receipt.Written, Bytes: b.batch.Size, Verbatim: true}, err
-}
-
-// statementWith returns all that says what the insert's data means.
-func (in *Insert) statementWith(parameters map[string]string) *segment.Statement {
-	s := *in.route.verbatim
-	if strings.EqualFold(in.head.Format, "Values") {
-		s.Settings = maps.Clone(s.Settings)
-		for name, value := range parameters {
-			s.Settings["param_"+name] = value
-		}
-	}
-	return &s
-}
-
-// checkEmpty has the server judge the statement of a verbatim insert without data, since nothing
-// will be shipped that it could refuse. If the server does not answer, the insert succeeds.
-func (in *Insert) checkEmpty(ctx context.Context) error {
-	rt := in.route
-	if rt.kind == producer || rt.schema == nil {
-		return nil
-	}
-	ctx, cancel := context.WithTimeout(ctx, in.who.state.Shipping.VerdictTimeout.Std())
-	defer cancel()
-	err := in.core.insertNothing(ctx, in.who, insertScope{rt.table, in.head.Columns, rt.verbatim.Settings}, in.head.Format)
-	if errors.Is(err, auth.ErrNoAnswer) {
-		return nil
-	}
-	return err
 }
 
 // store gives the body's batch its key and appends it.

@@ -37,6 +37,7 @@ type route struct {
 	queue   *wal.Queue
 	// verbatim describes a batch that the server must parse.
 	verbatim     *segment.Statement
+	counter      *counter
 	keyByContent bool
 }
 
@@ -134,12 +135,11 @@ func (c *Core) newRoute(ctx context.Context, who *Caller, name routeName) (*rout
 		}
 	}
 	options := who.state.Table(admitted.table.String())
-	rt := &route{
-		name: name, admission: admitted, keyByContent: options.KeyByContent && !set.undeduplicated,
-		verbatim: &segment.Statement{Columns: name.columns, Format: name.format, Settings: set.kept()},
+	rt := &route{name: name, admission: admitted, keyByContent: options.KeyByContent && !set.undeduplicated}
+	if rt.schema, err = c.catalog.Lookup(ctx, rt.table); rt.schema != nil {
+		set.dropDefaults(rt.schema.Server.Values, options.Settings)
 	}
-
-	rt.schema, err = c.catalog.Lookup(ctx, rt.table)
+	rt.verbatim = &segment.Statement{Columns: name.columns, Format: name.format, Settings: set.kept()}
 	switch {
 	case errors.Is(err, catalog.ErrUnavailable):
 		rt.planErr = format.ErrUnsure
@@ -149,19 +149,20 @@ func (c *Core) newRoute(ctx context.Context, who *Caller, name routeName) (*rout
 	case err != nil:
 		return nil, lookupError(err, admitted)
 	case len(set.other) > 0:
-		rt.planErr = format.ErrUnsure
+		rt.planErr = format.UnsureOfSetting(slices.Min(slices.Collect(maps.Keys(set.other))))
 	default:
 		rt.plan, rt.planErr = format.NewPlan(rt.schema.Schema, name.format, name.columns, set.parse, who.state.formatLimits())
 		if rt.plan != nil {
 			alone := len(rt.schema.Sinks) == 1 && rt.schema.Sinks[0].MergeTree() && rt.schema.Sinks[0].Name == rt.table
 			maps.Copy(set.insert, rt.plan.DeliverySettings(!alone))
 		}
-		rt.layout = segment.NewLayout(rt.schema.Schema.Columns, set.insert)
 	}
 	if quorum := set.insert["insert_quorum"]; quorum != options.Settings["insert_quorum"] && !isReachableQuorum(quorum, rt.schema) {
 		return nil, who.notQueued("an insert_quorum that the table may never reach")
 	}
 	if rt.schema != nil {
+		rt.layout = segment.NewLayout(rt.schema.Schema.Columns, set.insert)
+		rt.counter = &counter{cluster: c.cluster, table: rt.schema, settings: options.Settings}
 		rt.queue, err = c.store.Queue(rt.table)
 		return rt, err
 	}

@@ -378,7 +378,7 @@ func (s *Stream) store(ctx context.Context, reach int64) error {
 	return s.retryWhileFull(ctx, func() error {
 		receipt, err := in.queue.Append(ctx, layout, s.batch, wal.Durable)
 		if err == nil {
-			in.core.countAck(receipt, layout, wal.Durable, s.batchBegan)
+			in.core.countAck(receipt, s.batch, wal.Durable, s.batchBegan)
 		}
 		return err
 	})

@@ -2,6 +2,7 @@ package display
 
 import (
 	"cmp"
+	"fmt"
 	"io"
 	"slices"
 	"strconv"
@@ -41,8 +42,8 @@ func Status(w io.Writer, s report.Status, most int, errors bool) {
 		if t.Paused {
 			state += ", paused"
 		}
-		rows = append(rows, []string{t.Table, state, humanize.Comma(t.PendingRows), Bytes(t.PendingBytes), seconds(t.OldestSeconds),
-			humanize.Comma(t.DeliveredRows), humanize.Comma(t.QuarantinedRows), t.Guarantee})
+		rows = append(rows, []string{t.Table, state, rowsCell(t.PendingRows, t.PendingUncounted), Bytes(t.PendingBytes), seconds(t.OldestSeconds),
+			rowsCell(t.DeliveredRows, t.DeliveredUncounted), rowsCell(t.QuarantinedRows, t.QuarantinedUncounted), t.Guarantee})
 	}
 	Line(w, "")
 	Grid(w, rows)
@@ -63,6 +64,25 @@ func Status(w io.Writer, s report.Status, most int, errors bool) {
 	}
 }
 
+// RowsAnd words a count of rows in which some stand for a request whose rows nobody has counted.
+func RowsAnd(rows, uncounted int64) string {
+	requests := Count(uncounted, "uncounted request", "uncounted requests")
+	switch uncounted {
+	case 0:
+		return Rows(rows)
+	case rows:
+		return requests
+	}
+	return Rows(rows-uncounted) + " and " + requests
+}
+
+func rowsCell(rows, uncounted int64) string {
+	if uncounted == 0 {
+		return humanize.Comma(rows)
+	}
+	return RowsAnd(rows, uncounted)
+}
+
 func tableNotes(t report.Table, errors bool) (notes [][]string) {
 	note := func(label, text string) {
 		if text != "" {
@@ -74,6 +94,10 @@ func tableNotes(t report.Table, errors bool) (notes [][]string) {
 	if t.PossibleDuplicates > 0 {
 		note("note", Count(t.PossibleDuplicates, "shipment", "shipments")+" may have been stored twice")
 	}
+	for _, v := range t.Verbatim {
+		note("slow", fmt.Sprintf("%s of %s left for ClickHouse to parse (%s): %s", humanize.Comma(v.Requests), Count(t.AcceptedRequests, "request", "requests"), v.Reason, v.Last))
+	}
+	note("slow", t.Unmerged)
 	if !errors {
 		return notes
 	}
@@ -96,7 +120,7 @@ func Shipments(w io.Writer, shipments []report.Shipment, parts bool) {
 	rows := [][]string{{"TIME", "TABLE", "OUTCOME", "ROWS", "SIZE", "BATCHES", "GAP", "TOOK", "ATTEMPTS", "SEALED BY", "QUERY_ID"}}
 	created := [][]string{{"QUERY_ID", "TABLE", "PARTITION", "ROWS", "SIZE", "PARTS"}}
 	for _, s := range shipments {
-		rows = append(rows, []string{clock(s.Time), s.Table, s.Outcome, humanize.Comma(s.Rows), Bytes(s.Bytes), strconv.Itoa(s.Batches),
+		rows = append(rows, []string{clock(s.Time), s.Table, s.Outcome, rowsCell(s.Rows, s.Uncounted), Bytes(s.Bytes), strconv.Itoa(s.Batches),
 			seconds(s.GapSeconds), seconds(s.Seconds), strconv.Itoa(s.Attempts), s.SealedBy, s.QueryID})
 		for _, p := range s.Parts {
 			created = append(created, []string{s.QueryID, p.Table, p.Partition, humanize.Comma(p.Rows), Bytes(p.Bytes), strings.Join(p.Parts, " ")})
@@ -124,7 +148,7 @@ func Quarantine(w io.Writer, entries []report.Entry) {
 		if e.MayHaveLanded {
 			kind += ", may have landed"
 		}
-		rows = append(rows, []string{e.ID, e.Table, clock(e.Time), kind, humanize.Comma(e.Rows), shorten(e.Reason, 100)})
+		rows = append(rows, []string{e.ID, e.Table, clock(e.Time), kind, rowsCell(e.Rows, e.Uncounted), shorten(e.Reason, 100)})
 	}
 	Grid(w, rows)
 }
@@ -133,7 +157,7 @@ func Quarantine(w io.Writer, entries []report.Entry) {
 func Entry(w io.Writer, e report.EntryDetail) {
 	facts := [][]string{
 		{"Entry", e.ID}, {"Table", e.Table}, {"Since", clock(e.Time)}, {"Kind", e.Kind},
-		{"Holds", Rows(e.Rows) + " in " + Bytes(e.Bytes)}, {"Reason", e.Reason},
+		{"Holds", RowsAnd(e.Rows, e.Uncounted) + " in " + Bytes(e.Bytes)}, {"Reason", e.Reason},
 	}
 	if e.MayHaveLanded {
 		facts = append(facts, []string{"Warning", "The table may hold these rows already. Look before you replay them."})

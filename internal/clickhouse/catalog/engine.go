@@ -144,5 +144,8 @@ func isFilledByUs(column chtype.Column) bool {
 	return column.DefaultKind == chtype.Default && filledByUs.MatchString(column.Expression)
 }
 
+// IsVolatile reports whether an expression can give another value each time.
+func IsVolatile(expression string) bool { return volatile.MatchString(expression) }
+
 // IsRandom reports whether an expression draws a random number.
 func IsRandom(expression string) bool { return random.MatchString(expression) }

@@ -2,6 +2,7 @@ package catalog
 
 import (
 	"context"
+	"reflect"
 	"regexp"
 	"slices"
 	"strconv"
@@ -21,6 +22,8 @@ type Server struct {
 	Profile map[string]string `json:"profile"`
 	// Steering holds the settings that steer inserts. Which exist depends on the version.
 	Steering map[string]clickhouse.ProfileSetting `json:"steering"`
+	// Values are those of nearly all settings. They are many, and are not kept on disk.
+	Values map[string]string `json:"-"`
 	// Windows are its defaults for the deduplication settings of tables, as far as we may read them.
 	Windows map[string]int `json:"window_defaults"`
 }
@@ -104,6 +107,10 @@ func (c *Catalog) readServer(ctx context.Context, endpoint *clickhouse.Endpoint)
 		if err != nil {
 			return nil, err
 		}
+		if s != nil && reflect.DeepEqual(s.Server, server) {
+			// All tables share one copy.
+			server = s.Server
+		}
 		c.server.Store(&serverSlot{server, endpoint, asked})
 		h := &home{user, server.Database}
 		if old := c.home.Swap(h); old == nil || *old != *h {
@@ -128,10 +135,11 @@ func askServer(ctx context.Context, describer clickhouse.Describer) (*Server, er
 	if err != nil {
 		return nil, err
 	}
-	server := &Server{Account: account, Profile: map[string]string{}, Steering: map[string]clickhouse.ProfileSetting{}}
-	// Only these are kept: another setting could hold a secret, and all of this goes to disk.
+	server := &Server{Account: account, Profile: map[string]string{}, Steering: map[string]clickhouse.ProfileSetting{}, Values: map[string]string{}}
 	server.Settings = nil
 	for _, s := range account.Settings {
+		server.Values[s.Name] = s.Value
+		// Only these go to disk, since another setting could hold a secret.
 		if slices.Contains(parse, s.Name) || s.Changed && format.IsParseSetting(s.Name) {
 			server.Profile[s.Name] = s.Value
 		}

@@ -27,8 +27,6 @@ type Facts struct {
 type Table struct {
 	Facts
 	Schema *format.Schema
-	// Verbatim is the layout of the table's verbatim batches.
-	Verbatim *segment.Layout
 	// RowWidth is about the least memory that the server needs for a row, however little of it is stored.
 	RowWidth int64
 
@@ -50,7 +48,7 @@ func newTable(facts Facts) (*Table, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &Table{Facts: facts, Schema: schema, Verbatim: &segment.Layout{Columns: facts.Columns, Verbatim: true}}
+	t := &Table{Facts: facts, Schema: schema}
 	for _, column := range facts.Columns {
 		parsed, _ := chtype.Parse(column.Type) // nil for a type that we do not know
 		t.RowWidth += cellWidth(parsed)

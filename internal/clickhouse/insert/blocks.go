@@ -21,8 +21,7 @@ const (
 	// maxStreams bounds columns times partitions, each of which holds a write buffer until the commit.
 	maxStreams = 10_000
 
-	// Only the server knows how many rows a verbatim batch has. Below this size it is taken to be few.
-	verbatimOneBlock  = 64 << 10
+	// verbatimBlockRows is for a large verbatim batch, whose rows only the server can count.
 	verbatimBlockRows = 65_536
 
 	unlimited = "1000000000000"
@@ -62,14 +61,13 @@ func (r *Request) fits(rows, size int64) bool {
 }
 
 // cutToCost shortens a piece of rows to the batches that fit, but at least one, and counts their rows.
-func (r *Request) cutToCost() error {
-	totals, err := r.Piece.Totals()
-	if r.Rows = totals.Rows; err != nil || r.fits(totals.Rows, totals.Size) {
-		return err
+func (r *Request) cutToCost(totals segment.Totals) error {
+	if r.Rows = totals.Rows; r.fits(totals.Rows, totals.Size) {
+		return nil
 	}
 	var size int64
 	r.Rows = 0
-	err = r.Piece.Each(func(number int, batch segment.Meta, _ io.Reader) error {
+	err := r.Piece.Each(func(number int, batch segment.Meta, _ io.Reader) error {
 		if size > 0 && !r.fits(r.Rows+int64(batch.Rows), size+int64(batch.Size)) {
 			r.Piece.To = number
 			return errEndOfRun
@@ -90,7 +88,7 @@ func (r *Request) chooseBlocks() {
 	gradualRows := max(1, min(maxRows, r.Rows*(MaxCost/4)/max(r.Cost, 1)))
 	manyBlocks := r.Rows > gradualRows
 	if r.Verbatim {
-		gradualRows, manyBlocks = verbatimBlockRows, r.Totals.Size >= verbatimOneBlock
+		gradualRows, manyBlocks = verbatimBlockRows, r.Totals.Size > MaxBodyBytes
 	}
 	if r.Totals.Batches == 1 && (manyBlocks || partitioned) {
 		tooLarge := manyBlocks && !r.Verbatim && (r.Cost > MaxCost || r.Rows > maxRows)

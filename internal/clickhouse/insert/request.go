@@ -10,6 +10,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/ClickHouse/ch-go/proto"
@@ -49,6 +50,9 @@ type Options struct {
 	// takes less memory, but a failure can then leave a part of it stored.
 	Gradual bool
 
+	// Alone sends a verbatim batch under its caller's own statement, also if it could be merged.
+	Alone bool
+
 	// Earlier is the digest of an INSERT of exactly this piece that may have landed, or "".
 	Earlier string
 	// EarlierDone means that it was confirmed, and was for one shard. The next shard is due.
@@ -87,7 +91,9 @@ type Request struct {
 	Rows int64
 	// Verbatim means that the server parses a caller's own data.
 	Verbatim bool
-	Uses     Feature
+	// Merged means that it does so in format(), where batches can share an INSERT.
+	Merged bool
+	Uses   Feature
 	// Altered means that the table has changed since the rows were accepted.
 	Altered bool
 	// Dropped are the columns whose values are left out.
@@ -127,17 +133,20 @@ type Request struct {
 func Build(piece segment.Piece, table *catalog.Table, options Options) (*Request, error) {
 	r := newRequest(table, options)
 	r.Piece = piece
-	var err error
-	switch layout := piece.Header.Layout; {
-	case layout.HasRows():
+	layout := piece.Header.Layout
+	totals, err := piece.Totals()
+	switch {
+	case err != nil:
+	case layout == nil:
+		err = r.buildUnchecked()
+	case totals.Verbatim > 0:
 		r.callers = layout.Settings
-		if err = r.cutToCost(); err == nil {
+		err = r.buildMixed(layout.Columns)
+	default:
+		r.callers = layout.Settings
+		if err = r.cutToCost(totals); err == nil {
 			err = r.buildRows(storedRows{layout.Columns, r.Piece.WriteData, r.Piece.WriteFrames}, options.Rename)
 		}
-	case layout != nil:
-		err = r.buildVerbatim()
-	default:
-		err = r.buildUnchecked()
 	}
 	if err == nil {
 		r.Totals, err = r.Piece.Totals()
@@ -170,6 +179,11 @@ func newRequest(table *catalog.Table, options Options) *Request {
 
 func (r *Request) finish() {
 	r.chooseBlocks()
+	if !r.Verbatim && r.Totals.Batches > 1 && slices.ContainsFunc(r.table.Columns, hasJSON) {
+		// Otherwise the server types a path by the block's earlier rows, so that a request with a
+		// time in seconds would cut the fraction off the next request's. Merges make subcolumns later.
+		r.pins["max_dynamic_subcolumns_in_json_type_parsing"] = "0"
+	}
 	if r.options.Round > 0 {
 		r.variant = fmt.Appendf(r.variant, "round %d", r.options.Round)
 	}

@@ -36,8 +36,7 @@ func (r *Request) buildRows(rows storedRows, rename map[string]string) (err erro
 	change := compare(layout, rows.columns, r.table.Columns, rename)
 	r.Altered, r.insert.Frames, r.insert.Columns = change.matters, rows.frames, change.columns()
 
-	_, readsJSON := server.Steering[jsonAsString]
-	jsonAsText := (!readsJSON || server.Forbids(jsonAsString, "1")) && slices.ContainsFunc(layout, hasJSON)
+	jsonAsText := r.needsJSONAsText(layout)
 	locked := r.forbidsAny(pinnedForRows)
 	typed := server.Reads(typedFormat) && r.options.Avoid&TypedFormat == 0 && !locked
 	mayUseInput := r.options.Avoid&InputFunction == 0
@@ -65,17 +64,7 @@ func (r *Request) buildRows(rows storedRows, rename map[string]string) (err erro
 
 	if viaInput {
 		r.Uses |= InputFunction
-		var flagged []int
-		for i, column := range layout {
-			if HasExpression(column) && cells[i].marked {
-				flagged = append(flagged, i)
-			}
-		}
-		if len(flagged) > 0 {
-			r.insert.Frames = compressed(withFlags(layout, flagged, rows.data))
-			r.flags = fmt.Sprintf("%08x", crc32.ChecksumIEEE(fmt.Append(nil, flagged)))
-		}
-		if r.insert.Select, layout = fromInput(layout, rows.columns, change.targets, flagged, jsonAsText); filter != "" {
+		if r.insert.Select, layout = r.throughInput(rows, cells, change.targets); filter != "" {
 			r.insert.Select += " WHERE " + filter
 		}
 	}
@@ -84,6 +73,28 @@ func (r *Request) buildRows(rows storedRows, rename map[string]string) (err erro
 		r.insert.Format, r.insert.Header = typedFormat, typedHeader(layout)
 	}
 	return nil
+}
+
+// throughInput returns the SELECT that reads stored rows, and the columns that it expects, and sets
+// the frames to match. cells may be nil if no column has an expression.
+func (r *Request) throughInput(rows storedRows, cells []cellUse, targets []string) (string, []chtype.Column) {
+	layout := chtype.Layout(rows.columns)
+	var flagged []int
+	for i, column := range layout {
+		if HasExpression(column) && cells[i].marked {
+			flagged = append(flagged, i)
+		}
+	}
+	if r.insert.Frames = rows.frames; len(flagged) > 0 {
+		r.insert.Frames = compressed(withFlags(layout, flagged, rows.data))
+		r.flags = fmt.Sprintf("%08x", crc32.ChecksumIEEE(fmt.Append(nil, flagged)))
+	}
+	return fromInput(layout, rows.columns, targets, flagged, r.needsJSONAsText(layout))
+}
+
+func (r *Request) needsJSONAsText(layout []chtype.Column) bool {
+	_, readsJSON := r.table.Server.Steering[jsonAsString]
+	return (!readsJSON || r.table.Server.Forbids(jsonAsString, "1")) && slices.ContainsFunc(layout, hasJSON)
 }
 
 // jsonType matches a quoted text, or the type JSON with its parameters, which may nest a few levels.

@@ -76,6 +76,18 @@ var strictForRows = map[string]string{
 	jsonAsString:                       "1",
 }
 
+// pinnedForSelect keep a profile from changing what an INSERT … SELECT stores.
+var pinnedForSelect = map[string]string{"flatten_nested": "0", "limit": "0", "offset": "0"}
+
+var pinnedForMerged = map[string]string{
+	"asterisk_include_alias_columns": "0",
+	// Rows keep their order, and a small body costs no threads.
+	"max_threads":                   "1",
+	"input_format_parallel_parsing": "0",
+	// The statement holds the rows, which do not belong in the server's logs.
+	"log_queries_cut_to_length": "500",
+}
+
 const jsonAsString = "input_format_binary_read_json_as_string"
 
 var (
@@ -134,8 +146,11 @@ func (r *Request) settings(callers, labels map[string]string) (list []clickhouse
 		maps.Copy(ours, pinnedForRows)
 		maps.Copy(ours, strictForRows)
 	}
+	if r.Merged {
+		maps.Copy(ours, pinnedForMerged)
+	}
 	if r.Uses&InputFunction != 0 {
-		ours["flatten_nested"] = "0"
+		maps.Copy(ours, pinnedForSelect)
 		for name, setting := range server.Steering {
 			if setting.Value == "0" && gatesType.MatchString(name) {
 				ours[name] = "1"

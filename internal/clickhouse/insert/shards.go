@@ -45,6 +45,15 @@ func (r *Request) spread(layout []chtype.Column, cells []cellUse) catalog.Spread
 	return spread
 }
 
+// spreadOfVerbatim is for data that the server parses, and that may draw values anew each time.
+func (r *Request) spreadOfVerbatim(volatile bool) catalog.Spread {
+	spread := r.spread(nil, nil)
+	if s := r.table.Sharding; volatile && spread == catalog.Repeatable && (s == nil || len(s.Shards) != 1) {
+		return catalog.Unrepeatable
+	}
+	return spread
+}
+
 // chooseShards decides which shards the INSERT reaches, and whether it may have a token. If its
 // rows can go through input() with a filter, and must, it returns the filter.
 func (r *Request) chooseShards(spread catalog.Spread, canFilter bool) (filter string) {

@@ -1,12 +1,14 @@
 package insert
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"errors"
 	"io"
 
 	"github.com/ClickHouse/ch-go/proto"
 
+	"github.com/chproxy-wal/chproxy-wal/internal/format"
 	"github.com/chproxy-wal/chproxy-wal/internal/format/verbatim"
 	"github.com/chproxy-wal/chproxy-wal/segment"
 )
@@ -15,7 +17,7 @@ var errEndOfRun = errors.New("end of run")
 
 // buildUnchecked is for batches that were accepted with no schema, as at a cold start in an
 // outage, or set aside by the careful route. It takes the longest run of them that we can transcode
-// now. Failing that it takes the first batch, for the server to parse.
+// now. Failing that it leaves them to the server.
 //
 // The run is transcoded once to find its end and its digest, and again as it is sent, so that it
 // needs neither memory nor free disk.
@@ -27,9 +29,7 @@ func (r *Request) buildUnchecked() error {
 	var size int64
 	digest := sha256.New()
 	err := r.Piece.Each(func(number int, batch segment.Meta, data io.Reader) error {
-		if first == nil {
-			first, r.Piece.To = batch.Statement, number+1
-		}
+		first = cmp.Or(first, batch.Statement)
 		digest.Reset()
 		_, _ = digest.Write(r.variant)
 		var rows int
@@ -46,11 +46,14 @@ func (r *Request) buildUnchecked() error {
 		return err
 	case first == nil:
 		return nil
+	case run.To == run.From && errors.Is(refusal, format.ErrUnsure) && !first.Careful:
+		return r.buildMixed(r.table.Columns)
 	case run.To == run.From:
-		if r.asItCame(first); first.Careful {
+		// The server will refuse it too, and should say why in its own words.
+		if first.Careful {
 			r.obstruct(Unsendable, proto.ErrIncorrectData, refusal.Error())
 		}
-		return nil
+		return r.buildVerbatim(r.table.Columns)
 	}
 
 	r.Piece = run

@@ -20,26 +20,31 @@ var (
 	untyped = regexp.MustCompile(`(?i)^RowBinary(WithNames|WithDefaults)?$`)
 )
 
-// asItCame has the server parse a batch under its caller's own statement.
-func (r *Request) asItCame(s *segment.Statement) {
-	r.Verbatim, r.callers = true, s.Settings
-	r.insert.Columns, r.insert.Format, r.insert.Frames = s.Columns, clickhouse.QuoteName(s.Format), r.Piece.WriteFrames
-	r.chooseShards(r.spread(nil, nil), false)
-}
-
-// buildVerbatim takes one batch that we left for the server to parse, and sees to it that an
-// ALTER since its ack neither shifts, reinterprets nor silently drops its values.
-func (r *Request) buildVerbatim() error {
-	var s *segment.Statement
+// buildVerbatim has the server parse the piece's first batch under its caller's own statement. It
+// sees to it that an ALTER since the table had the old columns neither shifts, reinterprets nor
+// silently drops its values.
+func (r *Request) buildVerbatim(old []chtype.Column) error {
+	var first segment.Meta
 	err := r.Piece.Each(func(number int, batch segment.Meta, _ io.Reader) error {
-		s, r.Piece.To = batch.Statement, number+1
+		first, r.Piece.To = batch, number+1
 		return errEndOfRun
 	})
 	if !errors.Is(err, errEndOfRun) {
 		return err
 	}
-	r.asItCame(s)
-	old := r.Piece.Header.Layout.Columns
+	s := first.Statement
+	r.Verbatim, r.callers = true, s.Settings
+	r.insert.Columns, r.insert.Format, r.insert.Frames = s.Columns, clickhouse.QuoteName(s.Format), r.Piece.WriteFrames
+	if isValues(s) {
+		r.insert.Frames = compressed(func(dst io.Writer) error {
+			return r.Piece.Each(func(_ int, _ segment.Meta, data io.Reader) error {
+				_, _, err := requestOf(s, first.Accepted).PinValues(dst, data)
+				return err
+			})
+		})
+	}
+	r.chooseShards(r.spreadOfVerbatim(isValues(s)), false)
+
 	layout, ok := columnsOf(s, old)
 	// A caller who has just arrived races with the ALTER, as it would without us.
 	if !ok || r.options.JustArrived || slices.Equal(old, r.table.Columns) {
@@ -47,7 +52,7 @@ func (r *Request) buildVerbatim() error {
 	}
 
 	change := compare(layout, old, r.table.Columns, r.options.Rename)
-	r.followChange(change, layout, slices.Repeat([]cellUse{{valued: true}}, len(layout)), r.options.Rename)
+	r.followChange(change, layout, allValued(layout), r.options.Rename)
 	sameNames := slices.EqualFunc(layout, change.targets, func(c chtype.Column, target string) bool { return c.Name == target })
 	switch {
 	case r.Obstacle >= ColumnMissing:

@@ -3,37 +3,40 @@ package export
 
 import (
 	"io"
+	"sync"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/format/render"
 	"github.com/chproxy-wal/chproxy-wal/segment"
 )
 
-// Piece writes rows as JSON lines, and verbatim batches as they came.
+// Piece writes rows as JSON lines, and verbatim batches as they came. Each batch starts on a line
+// of its own, so nothing is added to a single one.
 func Piece(dst io.Writer, piece segment.Piece) error {
-	if piece.Header == nil {
-		return nil
-	}
-	if !piece.Header.Layout.HasRows() {
-		return verbatim(dst, piece)
-	}
-	renderer, err := render.New(piece.Header.Layout.Columns)
-	if err != nil {
-		return err
-	}
-	return piece.Each(func(_ int, _ segment.Meta, data io.Reader) error { return renderer.JSONLines(dst, data) })
-}
-
-// verbatim starts each batch on a line of its own, and so adds nothing to a single one.
-func verbatim(dst io.Writer, piece segment.Piece) error {
 	out := &lastByte{Writer: dst, last: '\n'}
-	return piece.Each(func(_ int, _ segment.Meta, data io.Reader) error {
-		if out.last != '\n' {
-			if _, err := io.WriteString(out, "\n"); err != nil {
-				return err
-			}
-		}
+	return each(out, piece, out.endLine, func(_ int, _ segment.Meta, data io.Reader) error {
 		_, err := io.Copy(out, data)
 		return err
+	})
+}
+
+// Each writes rows as JSON lines, and passes verbatim batches to a function.
+func Each(dst io.Writer, piece segment.Piece, verbatim func(number int, batch segment.Meta, data io.Reader) error) error {
+	return each(dst, piece, func() error { return nil }, verbatim)
+}
+
+func each(dst io.Writer, piece segment.Piece, before func() error, verbatim func(int, segment.Meta, io.Reader) error) error {
+	renderer := sync.OnceValues(func() (*render.Renderer, error) { return render.New(piece.Header.Layout.Columns) })
+	return piece.Each(func(number int, batch segment.Meta, data io.Reader) error {
+		if err := before(); err != nil {
+			return err
+		} else if batch.Statement != nil {
+			return verbatim(number, batch, data)
+		}
+		r, err := renderer()
+		if err != nil {
+			return err
+		}
+		return r.JSONLines(dst, data)
 	})
 }
 
@@ -47,4 +50,11 @@ func (w *lastByte) Write(p []byte) (int, error) {
 		w.last = p[len(p)-1]
 	}
 	return w.Writer.Write(p)
+}
+
+func (w *lastByte) endLine() (err error) {
+	if w.last != '\n' {
+		_, err = io.WriteString(w, "\n")
+	}
+	return err
 }

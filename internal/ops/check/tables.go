@@ -2,8 +2,10 @@ package check
 
 import (
 	"context"
+	"errors"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/ClickHouse/ch-go/proto"
@@ -13,6 +15,8 @@ import (
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse/catalog"
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse/insert"
 	"github.com/chproxy-wal/chproxy-wal/internal/config"
+	"github.com/chproxy-wal/chproxy-wal/internal/format"
+	"github.com/chproxy-wal/chproxy-wal/internal/format/chtype"
 	"github.com/chproxy-wal/chproxy-wal/segment"
 )
 
@@ -114,11 +118,13 @@ func (c *checker) probe(ctx context.Context, endpoint *clickhouse.Endpoint, tabl
 	}
 	err := try(insert.TypedFormat)
 	if insert.DeniesInput(err) {
-		c.add(Warn, subject, c.grant("CREATE TEMPORARY TABLE", "*.*"), "the account may not use input(), so rows that are queued during an ALTER cannot follow it")
+		c.add(Warn, subject, c.grant("CREATE TEMPORARY TABLE", "*.*"), "the account may not use input() or format(), so queued rows cannot follow an ALTER, and requests that only the server can parse do not merge")
 		err = try(insert.InputFunction)
 	} else if err == nil {
 		err = try(0)
 	}
+
+	c.fastPath(table)
 
 	lacks := func(is func(catalog.Sink) bool) bool { return slices.ContainsFunc(table.Sinks, is) }
 	if lacks(func(s catalog.Sink) bool { return s.Replicated() && !s.KeeperPathReadable }) {
@@ -128,4 +134,25 @@ func (c *checker) probe(ctx context.Context, endpoint *clickhouse.Endpoint, tabl
 		c.add(Warn, subject, c.grant("SELECT", "system.merge_tree_settings"), "the server's default deduplication window cannot be read, and is taken for 0")
 	}
 	return err
+}
+
+// fastPath names what makes the server parse a table's requests. The status counts those that it has had to.
+func (c *checker) fastPath(table *catalog.Table) {
+	subject := table.Name.String()
+	limits := format.Limits{Depth: c.cfg.Limits.MaxDepth, RowBytes: int(c.cfg.Limits.MaxRow)}
+	var formats []string
+	var why error
+	for _, name := range []string{"JSONEachRow", "CSV", "TabSeparated", "Values", "RowBinary", "Native"} {
+		if _, err := format.NewPlan(table.Schema, name, nil, nil, limits); errors.Is(err, format.ErrUnsure) {
+			formats, why = append(formats, name), err
+		}
+	}
+	if why != nil {
+		c.add(OK, subject, "", "slower path: all requests in %s are %v", strings.Join(formats, ", "), why)
+	}
+	for _, column := range chtype.Layout(table.Columns) {
+		if parsed, err := chtype.Parse(column.Type); err != nil || !parsed.Known() {
+			c.add(OK, subject, "", "slower path: requests with a value for %s are left for ClickHouse to parse, since its type %s is not transcoded", column.Name, column.Type)
+		}
+	}
 }

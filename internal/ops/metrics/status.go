@@ -39,6 +39,9 @@ var (
 	guarantee     = newSeries("guarantee", "1 for the table's current guarantee.", "table", "guarantee")
 	acceptedRows  = newSeries("accepted_rows_total", "Rows acknowledged.", "table")
 	acceptedBytes = newSeries("accepted_bytes_total", "Uncompressed bytes acknowledged.", "table")
+	requests      = newSeries("accepted_requests_total", "Requests stored.", "table")
+	verbatim      = newSeries("verbatim_requests_total", "Requests stored for ClickHouse to parse.", "table", "reason")
+	uncounted     = newSeries("pending_uncounted_requests", "Pending requests that stand for one row each, since nobody has counted their rows.", "table")
 	deliveredRows = newSeries("delivered_rows_total", "Rows that ClickHouse confirmed.", "table")
 	deliveredSize = newSeries("delivered_bytes_total", "Uncompressed bytes that ClickHouse confirmed.", "table")
 	setAsideRows  = newSeries("set_aside_rows_total", "Rows moved to quarantine.", "table")
@@ -74,6 +77,11 @@ func collect(out chan<- prometheus.Metric, status report.Status) {
 		put(guarantee, 1, t.Table, t.Guarantee)
 		put(acceptedRows, float64(t.AcceptedRows), t.Table)
 		put(acceptedBytes, float64(t.AcceptedBytes), t.Table)
+		put(requests, float64(t.AcceptedRequests), t.Table)
+		for _, v := range t.Verbatim {
+			put(verbatim, float64(v.Requests), t.Table, v.Reason)
+		}
+		put(uncounted, float64(t.PendingUncounted), t.Table)
 		put(deliveredRows, float64(t.DeliveredRows), t.Table)
 		put(deliveredSize, float64(t.DeliveredBytes), t.Table)
 		put(setAsideRows, float64(t.SetAsideRows), t.Table)

@@ -63,8 +63,12 @@ type Table struct {
 	Advice string `json:"advice"`
 	Paused bool   `json:"paused"`
 
-	// PendingRows and QuarantinedRows count a verbatim batch as one row, since only the server
-	// can count its rows.
+	// A verbatim request that the server has not parsed yet stands for one row in each count of rows.
+	// These say how many such requests those include.
+	PendingUncounted     int64 `json:"pending_uncounted"`
+	QuarantinedUncounted int64 `json:"quarantined_uncounted"`
+	DeliveredUncounted   int64 `json:"delivered_uncounted"`
+
 	PendingRows      int64   `json:"pending_rows"`
 	PendingBytes     int64   `json:"pending_bytes"`
 	PendingSegments  int     `json:"pending_segments"`
@@ -82,6 +86,12 @@ type Table struct {
 	SetAsideBytes      int64 `json:"set_aside_bytes"`
 	PossibleDuplicates int64 `json:"possible_duplicates"`
 
+	// Verbatim says how many of the AcceptedRequests were left for the server to parse, and why.
+	AcceptedRequests int64      `json:"accepted_requests"`
+	Verbatim         []Verbatim `json:"verbatim"`
+	// Unmerged is set if each of those needs an INSERT of its own, and says what would mend that.
+	Unmerged string `json:"unmerged"`
+
 	Guarantee string `json:"guarantee"`
 	// Risks say why the guarantee is not ExactlyOnce, or what else could lose or double rows.
 	Risks []Risk `json:"risks"`
@@ -89,6 +99,14 @@ type Table struct {
 	// LastError is why shipping waits; it is empty while shipping works.
 	LastError string       `json:"last_error"`
 	Errors    []ErrorGroup `json:"errors"`
+}
+
+// Verbatim counts the requests that were not transcoded for one reason.
+type Verbatim struct {
+	Reason   string `json:"reason"`
+	Requests int64  `json:"requests"`
+	// Last says more about the latest.
+	Last string `json:"last"`
 }
 
 // Risk is a property of a table that weakens the guarantee.
@@ -130,6 +148,7 @@ type Shipment struct {
 	GapSeconds float64   `json:"gap_seconds"`
 	Seconds    float64   `json:"seconds"`
 	Rows       int64     `json:"rows"`
+	Uncounted  int64     `json:"uncounted"`
 	Bytes      int64     `json:"bytes"`
 	Attempts   int       `json:"attempts"`
 	SealedBy   string    `json:"sealed_by"`
@@ -178,14 +197,16 @@ const (
 
 // Entry is one item in quarantine.
 type Entry struct {
-	ID     string    `json:"id"`
-	Table  string    `json:"table"`
-	Kind   string    `json:"kind"`
-	Time   time.Time `json:"time"`
-	Rows   int64     `json:"rows"`
-	Bytes  int64     `json:"bytes"`
-	Code   int       `json:"code"`
-	Reason string    `json:"reason"`
+	ID    string    `json:"id"`
+	Table string    `json:"table"`
+	Kind  string    `json:"kind"`
+	Time  time.Time `json:"time"`
+	Rows  int64     `json:"rows"`
+	// Uncounted is how many of the rows stand for a request with any number of them.
+	Uncounted int64  `json:"uncounted"`
+	Bytes     int64  `json:"bytes"`
+	Code      int    `json:"code"`
+	Reason    string `json:"reason"`
 	// MayHaveLanded is set when the table may hold these rows already, as after a view's failure.
 	MayHaveLanded bool `json:"may_have_landed"`
 }
@@ -199,8 +220,9 @@ type EntryDetail struct {
 
 // Moved is the reply of the routes that replay, drop or resend: what this call changed.
 type Moved struct {
-	Entries int   `json:"entries"`
-	Rows    int64 `json:"rows"`
+	Entries   int   `json:"entries"`
+	Rows      int64 `json:"rows"`
+	Uncounted int64 `json:"uncounted,omitempty"`
 }
 
 // Ack is the reply of POST /v1/insert/{table}.

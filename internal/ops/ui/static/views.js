@@ -28,6 +28,11 @@ export const endpoints = (status) => status.endpoints.map((e) => h('p',
   e.error && h('code.muted', e.error)));
 
 const number = (value, format = count) => (value ? h('td.number', format(value)) : h('td.number.muted', '–'));
+// A request that nobody has parsed stands for one row, whatever it holds.
+const rowsText = (rows, uncounted = 0) => [
+  (rows > uncounted || !uncounted) && plural(rows - uncounted, 'row'), uncounted > 0 && plural(uncounted, 'uncounted request'),
+].filter(Boolean).join(' and ');
+const rowsCell = (rows, uncounted) => (uncounted ? h('td.number', rowsText(rows, uncounted)) : number(rows));
 const note = (text) => h('p.note', text);
 const section = (title, ...content) => h('div', h('h3', title), content);
 
@@ -42,8 +47,8 @@ const tableRow = (t, endpoints) => [
   h('tr',
     h('td.name', t.table),
     h('td', pill(t.verdict, t.paused && t.verdict !== 'attention' ? 'paused' : t.verdict)),
-    number(t.pending_rows), number(t.pending_bytes, bytes), number(t.oldest_pending_seconds, span),
-    number(t.delivered_rows), number(t.quarantined_rows),
+    rowsCell(t.pending_rows, t.pending_uncounted), number(t.pending_bytes, bytes), number(t.oldest_pending_seconds, span),
+    rowsCell(t.delivered_rows, t.delivered_uncounted), rowsCell(t.quarantined_rows, t.quarantined_uncounted),
     h('td', guarantee(t)),
     h('td.buttons', t.paused ? button('Resume', 'resume', t.table) : button('Pause', 'pause', t.table), button('Details', 'showTable', t.table))),
   // An outage is told once, above, and not again under each table.
@@ -75,7 +80,7 @@ export const tableDetail = (t) => [
 export const replayable = (entry) => entry.kind !== 'damaged' && entry.kind !== 'torn';
 
 const entryRow = (e) => h('tr',
-  h('td.name', e.table), h('td', clock(e.time)), h('td', pill(e.kind === 'torn' ? '' : 'attention', e.kind)), number(e.rows),
+  h('td.name', e.table), h('td', clock(e.time)), h('td', pill(e.kind === 'torn' ? '' : 'attention', e.kind)), rowsCell(e.rows, e.uncounted),
   h('td.prose', h('code.clamp', e.reason)),
   // Rows that may have landed are replayed from the dialog, under its warning.
   h('td.buttons', replayable(e) && !e.may_have_landed && button('Replay', 'replay', e.id), button('Inspect', 'showEntry', e.id)));
@@ -85,7 +90,7 @@ export const quarantine = (entries) => capped(
   'Nothing is in quarantine.', '“chproxy-wal quarantine list” shows them all.');
 
 export const entryDetail = (e) => [
-  h('p.muted', `${plural(e.rows, 'row')} in ${bytes(e.bytes)}, ${e.kind} at ${clock(e.time)}. Entry `, h('code', e.id)),
+  h('p.muted', `${rowsText(e.rows, e.uncounted)} in ${bytes(e.bytes)}, ${e.kind} at ${clock(e.time)}. Entry `, h('code', e.id)),
   e.may_have_landed && h('p.error', 'The table may hold these rows already. Look before you replay them.'),
   section('Reason', h('pre', e.reason)),
   e.sample?.length > 0 && section('First rows', h('pre', e.sample.join('\n'))),
@@ -95,7 +100,7 @@ export const entryDetail = (e) => [
 const shipmentRow = (s) => h('tr',
   h('td', clock(s.time)), h('td.name', s.table),
   h('td', pill(s.outcome === 'confirmed' ? 'healthy' : 'attention', s.outcome)),
-  number(s.rows), number(s.bytes, bytes), number(s.batches), number(s.gap_seconds, span), number(s.seconds, span), number(s.attempts),
+  rowsCell(s.rows, s.uncounted), number(s.bytes, bytes), number(s.batches), number(s.gap_seconds, span), number(s.seconds, span), number(s.attempts),
   h('td', s.sealed_by),
   h('td.buttons', button('Parts', 'showShipment', s.query_id)));
 
@@ -104,7 +109,7 @@ export const shipments = (list, filtered) => capped(
   filtered ? 'No recent shipment matches. A segment that is still pending has none.' : 'Nothing has been shipped since the start.');
 
 export const shipmentDetail = (s) => [
-  h('p', `${plural(s.rows, 'row')} to ${s.endpoint} at ${clock(s.time)}: batches ${s.first_batch} to ${s.first_batch + s.batches - 1} of segment `, h('code', s.segment)),
+  h('p', `${rowsText(s.rows, s.uncounted)} to ${s.endpoint} at ${clock(s.time)}: batches ${s.first_batch} to ${s.first_batch + s.batches - 1} of segment `, h('code', s.segment)),
   section('query_id', h('pre', s.query_id)),
   section('Parts created', s.parts?.length
     ? h('div.scroll', table(['Table', 'Partition', '#Rows', '#Size', 'Parts'], s.parts.map((p) =>

@@ -1,0 +1,223 @@
+package insert
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
+	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse/catalog"
+	"github.com/chproxy-wal/chproxy-wal/internal/format/chtype"
+	"github.com/chproxy-wal/chproxy-wal/internal/format/statement"
+	"github.com/chproxy-wal/chproxy-wal/segment"
+)
+
+// A small verbatim batch is given to the server as a string, to be parsed by a format() of its own.
+// Many of those can share one statement, and no request's bytes can change how another's are read.
+const (
+	// MaxBodyBytes is the size up to which a verbatim batch can share an INSERT.
+	MaxBodyBytes = 64 << 10
+	// maxBodies and maxStatementBytes keep a statement within the server's default limits.
+	maxBodies         = 500
+	maxStatementBytes = 200 << 10
+
+	parameterPrefix = "param_"
+)
+
+// Body is a verbatim batch as format() takes it.
+type Body struct {
+	format, structure string
+	data              []byte
+	// columns is the select list that gives a stored row's columns.
+	columns string
+	// settings are the caller's, with the parameters that are not written into the data.
+	settings map[string]string
+}
+
+func requestOf(s *segment.Statement, accepted time.Time) statement.Request {
+	request := statement.Request{Time: accepted, User: s.User, QueryID: s.QueryID, Parameters: map[string]string{}}
+	for name, value := range s.Settings {
+		if parameter, ok := strings.CutPrefix(name, parameterPrefix); ok {
+			request.Parameters[parameter] = value
+		}
+	}
+	return request
+}
+
+func isValues(s *segment.Statement) bool { return strings.EqualFold(s.Format, "Values") }
+
+// NewBody returns nil for a batch that needs an INSERT of its own. columns are all of the table's
+// when the batch was accepted.
+func NewBody(server *catalog.Server, columns []chtype.Column, batch segment.Meta, data io.Reader) (*Body, error) {
+	s := batch.Statement
+	listed, ok := columnsOf(s, columns)
+	if !ok || !server.ParsesBodies || batch.Size > MaxBodyBytes || s.Careful || isOn(s.Settings["insert_allow_materialized_columns"]) {
+		return nil, nil
+	}
+	request := requestOf(s, batch.Accepted)
+	b := &Body{format: s.Format, settings: map[string]string{}, columns: "*"}
+	maps.Copy(b.settings, s.Settings)
+	maps.DeleteFunc(b.settings, func(name, _ string) bool { return strings.HasPrefix(name, parameterPrefix) })
+
+	const defaultsSetting = "input_format_defaults_for_omitted_fields"
+	useDefaults := b.settings[defaultsSetting]
+	if useDefaults == "" {
+		useDefaults = server.Steering[defaultsSetting].Value
+	}
+	if b.structure, ok = structureOf(listed, columns, request, isOn(useDefaults)); !ok {
+		return nil, nil
+	}
+	if layout := chtype.Layout(columns); !slices.Equal(listed, layout) {
+		b.columns = clickhouse.QuoteNames(namesOf(layout))
+	}
+
+	var text bytes.Buffer
+	var left map[string]string
+	var err error
+	if isValues(s) {
+		_, left, err = request.PinValues(&text, data)
+	} else {
+		_, err = text.ReadFrom(data)
+	}
+	for name, value := range left {
+		b.settings[parameterPrefix+name] = value
+	}
+	if b.data = text.Bytes(); b.size()+len(b.structure) > maxStatementBytes {
+		return nil, err
+	}
+	return b, err
+}
+
+func namesOf(columns []chtype.Column) []string {
+	names := make([]string, len(columns))
+	for i, column := range columns {
+		names[i] = column.Name
+	}
+	return names
+}
+
+// structureOf declares the listed columns as the data has them, and every other as an ALIAS of the
+// value that an INSERT would give it. It reports false where the two could differ.
+func structureOf(listed, columns []chtype.Column, request statement.Request, useDefaults bool) (string, bool) {
+	var declarations []string
+	declare := func(c chtype.Column, rest string) {
+		declarations = append(declarations, clickhouse.QuoteName(c.Name)+" "+c.Type+rest)
+	}
+	nested := map[string]bool{}
+	for _, c := range listed {
+		if prefix, _, isNested := strings.Cut(c.Name, "."); isNested {
+			nested[prefix] = true
+		}
+		if HasExpression(c) && useDefaults {
+			declare(c, " DEFAULT "+request.PinExpression(c.Expression))
+		} else {
+			declare(c, "")
+		}
+	}
+	for _, c := range columns {
+		prefix, _, isNested := strings.Cut(c.Name, ".")
+		expression := request.PinExpression(c.Expression)
+		usedBy := func(other chtype.Column) bool { return slices.Contains(catalog.Names(other.Expression), c.Name) }
+		switch {
+		case slices.Contains(listed, c):
+		case isNested && nested[prefix] && expression == "":
+			// An INSERT gives it as many elements as its siblings have.
+			return "", false
+		case catalog.IsVolatile(expression) && slices.ContainsFunc(columns, usedBy):
+			// Each use of an ALIAS would draw another value.
+			return "", false
+		case expression == "":
+			declare(c, " ALIAS defaultValueOfTypeName("+clickhouse.QuoteString(c.Type)+")")
+		default:
+			declare(c, " ALIAS "+expression)
+		}
+	}
+	return strings.Join(declarations, ", "), true
+}
+
+// size is about what the body adds to a statement.
+func (b *Body) size() int {
+	size := 200 + len(b.columns) + len(b.data)
+	for _, escaped := range clickhouse.EscapedBytes {
+		size += bytes.Count(b.data, []byte{byte(escaped)})
+	}
+	for name, value := range b.settings {
+		size += len(name) + 2*len(value) + 10
+	}
+	return size
+}
+
+// actsOnParsing matches the settings that only the format reads, so that each body can have its own.
+var actsOnParsing = regexp.MustCompile(`^(input_format_|format_|date_time_input_format$|bool_(true|false)_representation$|precise_float_parsing$)`)
+
+// bodies writes the calls of format() for one statement.
+type bodies struct {
+	// structures are written once each, as aliases.
+	structures []string
+	calls      map[string]bool
+	count      int
+	size       int
+}
+
+// fits reports whether the statement has room for the body.
+func (s *bodies) fits(b *Body) bool {
+	size := s.size + b.size()
+	if !slices.Contains(s.structures, b.structure) {
+		size += len(b.structure)
+	}
+	return s.count == 0 || s.count < maxBodies && size <= maxStatementBytes
+}
+
+// add returns the table expression of a body.
+func (s *bodies) add(b *Body) string {
+	at := slices.Index(s.structures, b.structure)
+	if at < 0 {
+		at, s.structures, s.size = len(s.structures), append(s.structures, b.structure), s.size+len(b.structure)
+	}
+	s.count, s.size = s.count+1, s.size+b.size()
+	structure, data := fmt.Sprintf("chproxy_wal_structure_%d", at), clickhouse.QuoteString(string(b.data))
+	if s.calls[data] {
+		// The server runs equal calls once, and equal requests would then share their random defaults.
+		structure = fmt.Sprintf("concat(%s, ' /* %d */')", structure, s.count)
+	}
+	if s.calls == nil {
+		s.calls = map[string]bool{}
+	}
+	s.calls[data] = true
+	return fmt.Sprintf("format(%s, %s, %s)", clickhouse.QuoteString(b.format), structure, data)
+}
+
+// with returns the clause that names the structures.
+func (s *bodies) with() string {
+	aliases := make([]string, len(s.structures))
+	for i, structure := range s.structures {
+		aliases[i] = fmt.Sprintf("%s AS chproxy_wal_structure_%d", clickhouse.QuoteString(structure), i)
+	}
+	return "WITH " + strings.Join(aliases, ", ") + " "
+}
+
+// CountQuery returns a query that parses the first n bodies, at least one, and stores nothing. Its
+// result has two little-endian UInt64 for each: its index and its number of rows.
+// operators are the operator's settings for the table.
+func CountQuery(table *catalog.Table, operators map[string]string, all []*Body) (query clickhouse.Query, n int) {
+	var s bodies
+	var branches []string
+	for i, b := range all {
+		if !s.fits(b) || !maps.Equal(b.settings, all[0].settings) {
+			break
+		}
+		branches = append(branches, fmt.Sprintf("SELECT %d, count() FROM %s", i, s.add(b)))
+	}
+	r := newRequest(table, Options{Settings: operators})
+	r.Verbatim, r.Merged, r.Uses = true, true, InputFunction
+	r.pins["log_queries"] = "0"
+	settings, params := r.settings(all[0].settings, nil)
+	params.Set("wait_end_of_query", "1")
+	sql := s.with() + "SELECT * APPLY toUInt64 FROM (" + strings.Join(branches, " UNION ALL ") + ")" + clickhouse.SettingsClause(settings) + " FORMAT RowBinary"
+	return clickhouse.Query{SQL: sql, Params: params, ForCaller: true}, len(branches)
+}

@@ -1,0 +1,162 @@
+package insert
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
+	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse/catalog"
+	"github.com/chproxy-wal/chproxy-wal/internal/format/chtype"
+	"github.com/chproxy-wal/chproxy-wal/segment"
+)
+
+// run is the front of a piece whose batches can share one INSERT: stored rows through input(), and
+// each verbatim batch through its own format(). All are sorted back into the order of their acks.
+type run struct {
+	bodies
+	branches []string
+	// shared are the settings of the whole statement, which all its batches must agree on.
+	shared map[string]string
+	// storedRows counts the rows that are not in bodies; counted those that are known at all.
+	storedRows, counted, data int64
+	// volatile means that a body can give other values each time that it is parsed.
+	volatile bool
+}
+
+// buildMixed is for a piece that has verbatim batches. columns are the table's when they were accepted.
+func (r *Request) buildMixed(columns []chtype.Column) error {
+	var run run
+	end := r.Piece.From
+	err := r.Piece.Each(func(number int, batch segment.Meta, data io.Reader) error {
+		added, err := r.extend(&run, columns, batch, data)
+		if err == nil && !added {
+			return errEndOfRun
+		}
+		end = number + 1
+		return err
+	})
+	switch {
+	case err != nil && !errors.Is(err, errEndOfRun):
+		return err
+	case run.shared == nil:
+		return r.buildVerbatim(columns)
+	}
+	r.Piece.To, r.Rows, r.callers = end, run.counted, run.shared
+	if run.count == 0 {
+		return r.buildRows(storedRows{columns, r.Piece.WriteData, r.Piece.WriteFrames}, r.options.Rename)
+	}
+	return r.buildMerged(&run, columns)
+}
+
+// extend adds a batch to the run, if it can share its INSERT.
+func (r *Request) extend(run *run, columns []chtype.Column, batch segment.Meta, data io.Reader) (added bool, err error) {
+	shared, own := map[string]string{}, []clickhouse.Setting{}
+	maps.Copy(shared, r.callers)
+	var body *Body
+	if batch.Statement != nil {
+		if r.options.Alone || r.options.Avoid&InputFunction != 0 {
+			return false, nil
+		}
+		if body, err = NewBody(r.table.Server, columns, batch, data); body == nil || !run.fits(body) {
+			return false, err
+		}
+		own = r.sortSettings(body, shared)
+	}
+	rows := int64(batch.Rows)
+	if run.shared != nil && (!maps.Equal(shared, run.shared) || !r.fits(run.counted+rows, run.data+int64(batch.Size))) {
+		return false, nil
+	}
+
+	run.shared, run.data = shared, run.data+int64(batch.Size)
+	if !batch.Uncounted() {
+		run.counted += rows
+	}
+	if body == nil {
+		run.storedRows += rows
+		return true, nil
+	}
+	run.volatile = run.volatile || isValues(batch.Statement) && catalog.IsVolatile(string(body.data))
+	key := place(fmt.Sprint(run.storedRows), run.count, "rowNumberInAllBlocks()")
+	source := fmt.Sprintf("%s, %s FROM %s", body.columns, key, run.add(body))
+	if len(own) > 0 {
+		// The server silently drops the SETTINGS of a SELECT that is itself a member of a UNION.
+		source = fmt.Sprintf("* FROM (SELECT %s%s)", source, clickhouse.SettingsClause(own))
+	}
+	run.branches = append(run.branches, "(SELECT "+source+")")
+	return true, nil
+}
+
+// sortSettings returns the settings that a body can have by itself, and adds the others to shared.
+func (r *Request) sortSettings(body *Body, shared map[string]string) (own []clickhouse.Setting) {
+	settings := maps.Clone(body.settings)
+	if _, given := settings[jsonAsString]; !given && strings.HasPrefix(strings.ToLower(body.format), "rowbinary") {
+		// Stored rows in the same statement need it on.
+		if _, settable := r.table.Server.Nearest(jsonAsString, "1"); settable {
+			settings[jsonAsString] = r.effective(jsonAsString)
+		}
+	}
+	// An old compatibility brings back the query analyzer under which a subquery's settings do not reach format().
+	_, compatibility := settings["compatibility"]
+	separate := r.table.Server.SettingsPerBody && !compatibility && r.options.Settings["compatibility"] == ""
+	for _, name := range slices.Sorted(maps.Keys(settings)) {
+		if separate && actsOnParsing.MatchString(name) {
+			own = append(own, clickhouse.Setting{Name: name, Value: settings[name]})
+		} else {
+			shared[name] = settings[name]
+		}
+	}
+	return own
+}
+
+// place is the key by which a row is sorted: how many stored rows precede it, then which body it is
+// in, then where in that.
+func place(rowsBefore string, body int, row string) string {
+	return fmt.Sprintf("toUInt64(%s) AS chproxy_wal_before, toUInt32(%d) AS chproxy_wal_body, toUInt64(%s) AS chproxy_wal_row", rowsBefore, body, row)
+}
+
+func (r *Request) buildMerged(run *run, columns []chtype.Column) error {
+	r.Verbatim, r.Merged, r.Uses = true, true, InputFunction
+	layout := chtype.Layout(columns)
+	change := compare(layout, columns, r.table.Columns, r.options.Rename)
+	if r.Altered, r.insert.Columns = change.matters, change.columns(); r.Altered {
+		r.followChange(change, layout, allValued(layout), r.options.Rename)
+	}
+	r.chooseShards(r.spreadOfVerbatim(run.volatile), false)
+
+	if run.storedRows > 0 {
+		data := func(dst io.Writer) error {
+			return r.Piece.Each(func(_ int, batch segment.Meta, data io.Reader) (err error) {
+				if batch.Statement == nil {
+					_, err = io.Copy(dst, data)
+				}
+				return err
+			})
+		}
+		cells, err := survey(layout, data)
+		if err != nil {
+			return err
+		}
+		source, _ := r.throughInput(storedRows{columns, data, compressed(data)}, cells, namesOf(layout))
+		run.branches = append(run.branches, fmt.Sprintf("(SELECT *, %s FROM (%s))", place("rowNumberInAllBlocks()", math.MaxInt32, "0"), source))
+		r.insert.Format, r.pins[jsonAsString] = untypedFormat, "1"
+	}
+
+	var kept []string
+	for i, column := range layout {
+		if change.targets[i] != "" {
+			kept = append(kept, column.Name)
+		}
+	}
+	r.insert.Select = fmt.Sprintf("%sSELECT %s FROM (%s) ORDER BY chproxy_wal_before, chproxy_wal_body, chproxy_wal_row",
+		run.with(), clickhouse.QuoteNames(kept), strings.Join(run.branches, " UNION ALL "))
+	return nil
+}
+
+func allValued(layout []chtype.Column) []cellUse {
+	return slices.Repeat([]cellUse{{valued: true}}, len(layout))
+}

@@ -1,0 +1,61 @@
+package statement
+
+import (
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+)
+
+var request = Request{
+	Time: time.Unix(100, 5), User: "o'neil", QueryID: "q",
+	Parameters: map[string]string{"id": "7", "text": "it's", "escaped": `a\tb`, "unused": "secret"},
+}
+
+var pinned = map[string]string{
+	"(NOW() - 5, now('UTC'), CURRENT_TIMESTAMP)":   "(toDateTime(100) - 5, toDateTime(100, 'UTC'), toDateTime(100))",
+	"(now64 ( 6 ), today())":                       "(toDateTime64(fromUnixTimestamp64Nano(toInt64(100000000005)),  6 ), toDate(toDateTime(100)))",
+	"('now()', /* now() */ snow(), 'it\\'s now')":  "('now()', /* now() */ snow(), 'it\\'s now')",
+	"(currentUser(), queryID())":                   `('o\'neil', 'q')`,
+	"({id:UInt8}, {text: String}, {'id':1})":       `(CAST('7', 'UInt8'), CAST('it\'s', 'String'), {'id':1})`,
+	"({escaped:String}, {id:Nullable(UInt8)}, {x:": "({escaped:String}, {id:Nullable(UInt8)}, {x:",
+	"(now(), 'never closed":                        "(toDateTime(100), 'never closed",
+}
+
+func pin(t *testing.T, values string) (text string, used, left []string) {
+	var out strings.Builder
+	usedValues, leftValues, err := request.PinValues(&out, strings.NewReader(values))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return out.String(), slices.Sorted(maps.Keys(usedValues)), slices.Sorted(maps.Keys(leftValues))
+}
+
+func TestValuesGetTheRequestsOwnValues(t *testing.T) {
+	for values, want := range pinned {
+		if got, _, _ := pin(t, values); got != want {
+			t.Errorf("%s\n got %s\nwant %s", values, got, want)
+		}
+	}
+	if _, used, left := pin(t, "({id:UInt8}, {escaped:String}, '{unused:String}')"); len(used) != 2 || !slices.Equal(left, []string{"escaped"}) {
+		t.Errorf("used %q, left %q", used, left)
+	}
+	if got := request.PinExpression("if(now > 0, now(), today)"); got != "if(now > 0, toDateTime(100), today)" {
+		t.Errorf("a column's name was taken for a function: %s", got)
+	}
+}
+
+// Where the text is cut into reads must not matter.
+func FuzzPinValues(f *testing.F) {
+	for values := range pinned {
+		f.Add(values, uint8(5))
+	}
+	f.Fuzz(func(t *testing.T, values string, cut uint8) {
+		padding := strings.Repeat(",", 32<<10-int(cut))
+		whole, _, wholeLeft := pin(t, values)
+		if got, _, left := pin(t, padding+values); got != padding+whole || !slices.Equal(left, wholeLeft) {
+			t.Fatalf("cut at %d: got %q, want %q", cut, got[len(padding):], whole)
+		}
+	})
+}

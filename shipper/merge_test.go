@@ -1,0 +1,159 @@
+package shipper_test
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/chproxy-wal/chproxy-wal/internal/testing/chtest"
+)
+
+// request is one row, with $n for its number.
+type request struct {
+	target, format, body string
+	params               []string
+}
+
+func (q request) send(n int, insert func(table, format, body string, params ...string) chtest.Reply, table string) chtest.Reply {
+	number := strings.NewReplacer("$n", fmt.Sprint(n))
+	params := make([]string, len(q.params))
+	for i, text := range q.params {
+		params[i] = number.Replace(text)
+	}
+	return insert(table+q.target, q.format, number.Replace(q.body), params...)
+}
+
+func TestSmallRequestsOfAllKindsShareInsertsInTheirOrder(t *testing.T) {
+	const definition = `(id UInt64, s String DEFAULT concat('d', toString(next)), m Map(String, UInt64), next UInt64 MATERIALIZED id + 1,
+		hidden String EPHEMERAL 'h', shown String DEFAULT hidden, j JSON, a AggregateFunction(sum, UInt8)) ENGINE = MergeTree ORDER BY tuple() ` + chtest.Dedup
+	requests := []request{
+		{"", "JSONEachRow", `{"id":$n,"j":{"a":[$n]}}`, nil},
+		{" (id, m)", "Values", "($n, map('a''\\n', $n))", nil},
+		{" (m, id, hidden)", "Values", "(map({k:String}, 1), {n:UInt64} + 0, upper('x'))", []string{"param_n", "$n", "param_k", "it's", "param_unused", "1"}},
+		{"", "JSONColumns", `{"id":[$n],"j":[{"b":1.5}]}`, nil},
+		{" (id, s)", "CustomSeparated", `$n|"x"` + "\n", []string{"format_custom_field_delimiter", "|", "format_custom_escaping_rule", "JSON"}},
+		{" (id, s)", "CustomSeparated", `$n;"y|z"` + "\n", []string{"format_custom_field_delimiter", ";", "format_custom_escaping_rule", "JSON"}},
+		{"", "JSONEachRow", `{"id":$n}`, []string{"max_partitions_per_insert_block", "100", "compile_aggregate_expressions", "true", "database_replicated_enforce_synchronous_settings", "1"}},
+	}
+	for _, outage := range []bool{false, true} {
+		t.Run(fmt.Sprint("outage ", outage), func(t *testing.T) {
+			r := newRig(t, definition, "", "CREATE TABLE direct AS t")
+			if outage {
+				r.link.Down()
+			}
+			for n := range 35 {
+				q := requests[n%len(requests)]
+				q.send(n, r.db.Insert, "direct").MustOK(t)
+				q.send(n, r.proxy.Insert, r.table).MustOK(t)
+			}
+			if s := r.status(); s.AcceptedRequests != 35 || len(s.Verbatim) != 2 || s.PendingUncounted != map[bool]int64{true: 25}[outage] {
+				t.Fatalf("got %+v", s)
+			}
+			r.link.OnRequest(closeRecords(relay))
+			r.link.Next(chtest.Fate{LoseReply: true})
+			r.link.Up()
+			r.proxy.Flush()
+			const all = "SELECT * EXCEPT a, next, finalizeAggregation(a) FROM "
+			r.expectQuery(all+"t ORDER BY _part_offset", r.db.SQL(all+"direct ORDER BY id"))
+			if r.expectCounts(0, 0); r.expectSteadyTokens() != 1 {
+				t.Fatalf("%d INSERTs", r.expectSteadyTokens())
+			}
+		})
+	}
+}
+
+func TestOneRequestsBytesNeverChangeAnothers(t *testing.T) {
+	r := newRig(t, "(id UInt64, j JSON, u UUID DEFAULT generateUUIDv4()) ENGINE = MergeTree ORDER BY id", "")
+	r.post(`{"id":1,"j":{"at":"2024-05-17 10:20:30"}}`)
+	r.post(`{"id":2,"j":{"at":"2024-05-17 10:20:30.5"}}`)
+	r.proxy.Flush()
+	r.link.Down()
+	for _, body := range []string{`{"id":[3]}`, `{"id":[4`, `]}`, ` `, `{"id":[3]}`} {
+		r.proxy.Insert(r.table, "JSONColumns", body).MustOK(t)
+	}
+	r.link.Up()
+	r.expectIDs("[1,2,3,3]")
+	r.expectQuery("SELECT uniqExact(u), countIf(position(toString(j), '30.5') > 0) FROM t", "4\t1")
+	if entries := r.quarantine(); len(entries) != 2 || entries[0].Uncounted != 1 {
+		t.Fatalf("got %+v", entries)
+	}
+}
+
+func TestEachCallerHearsOfItsOwnBodyWithoutAnInsert(t *testing.T) {
+	r := newRig(t, dedup, "")
+	var callers sync.WaitGroup
+	for n := range 24 {
+		callers.Go(func() {
+			body, rows := fmt.Sprintf("(%d + 0, 'a')%s", n, strings.Repeat(", (100 + 0, 'b')", n)), n+1
+			if n%8 == 0 {
+				body = "(1 +, 'bad')"
+			}
+			reply := r.proxy.Insert(r.table, "Values", body)
+			if summary := reply.Header.Get("X-ClickHouse-Summary"); n%8 == 0 && reply.Code() != 62 || n%8 != 0 && !strings.Contains(summary, fmt.Sprintf(`"written_rows":"%d"`, rows)) {
+				t.Errorf("%d: %s %s", n, reply, summary)
+			}
+		})
+	}
+	if callers.Wait(); len(r.link.Inserts()) != 0 || r.status().PendingRows != 273 {
+		t.Fatalf("%d INSERTs, and %+v", len(r.link.Inserts()), r.status())
+	}
+}
+
+func TestValuesThatBelongToTheRequestDoNotMoveWithAnOutage(t *testing.T) {
+	t.Parallel()
+	r := coldRig(t, chtest.NewDatabase(t), `(id UInt8, at DateTime64(6), d DateTime64(6) DEFAULT now64(6), who String DEFAULT currentUser(),
+		q String DEFAULT queryID(), pad String) ENGINE = MergeTree ORDER BY id`, "")
+	insert := func(id int, pad string) {
+		r.proxy.Do(chtest.Request{Header: chtest.Writer.Header(), Params: chtest.Params("query_id", fmt.Sprint("q", id)),
+			Body: fmt.Sprintf("INSERT INTO %s (id, at, pad) VALUES (%d, least(now64(6), now() + 60), '%s')", r.table, id, pad)}).MustOK(t)
+	}
+	insert(1, "")
+	r.link.Down()
+	insert(2, "")
+	insert(3, strings.Repeat("too large to merge", 5000))
+	acked := r.db.SQL("SELECT now64(6)")
+	r.link.Up()
+	r.proxy.Flush()
+	r.expectQuery("SELECT groupArray(id) FROM (SELECT id FROM t WHERE at < '"+acked+"' AND at > now() - 600 ORDER BY id)", "[1,2,3]")
+	r.expectQuery("SELECT who, q, d < '"+acked+"' FROM t WHERE id < 3 ORDER BY id FORMAT Values", "('writer','q1',1),('writer','q2',1)")
+}
+
+func TestALargeFileIsCountedOnceDeliveredAndWaitsForNoBacklog(t *testing.T) {
+	r := newRig(t, dedup, "")
+	file := r.db.Do(chtest.Request{Body: "SELECT number AS id, randomString(40) AS s FROM numbers(5000) FORMAT Parquet"}).Body
+	r.link.OnInsert(func(chtest.Seen) chtest.Fate { return chtest.Fate{Hang: true} })
+	for n := range 3 {
+		r.post(`{"id":1}`, "optimize_on_insert", fmt.Sprint(n%2))
+	}
+	chtest.Eventually(t, "an INSERT hangs", func() bool { return len(r.link.Inserts()) > 0 })
+	r.proxy.Config += "verdict_timeout = '1h'\n"
+	r.proxy.Restart()
+	r.proxy.Insert(r.table, "Parquet", string(file)).MustOK(t)
+	r.proxy.Kill()
+	r.proxy.Start()
+	if s := r.status(); s.PendingUncounted != 1 {
+		t.Fatalf("got %+v", s)
+	}
+	r.link.OnInsert(nil)
+	r.link.Release()
+	if r.proxy.Flush(); r.status().DeliveredRows != 5003 || r.status().DeliveredUncounted != 0 {
+		t.Fatalf("got %+v", r.status())
+	}
+}
+
+func TestUnusedParametersAreNotStored(t *testing.T) {
+	r := newRig(t, dedup, "")
+	r.link.Down()
+	r.proxy.Insert(r.table, "Values", "({id:UInt8} + 1, 'x')", "param_id", "1", "param_other", "NOT-FOR-THE-DISK").MustOK(t)
+	for _, file := range queuedFiles(t, r.proxy.DataDir) {
+		if log, _ := os.ReadFile(filepath.Join(r.proxy.DataDir, file)); !bytes.Contains(log, []byte("param_id")) || bytes.Contains(log, []byte("NOT-FOR")) {
+			t.Fatalf("the log holds %q", log)
+		}
+	}
+	r.link.Up()
+	r.expectIDs("[2]")
+}
