@@ -57,7 +57,7 @@ func newDeployment(d dice) deployment {
 		faultEvery: pick(d, 400*time.Millisecond, time.Second, 3*time.Second), config: newConfig(d),
 		servers: model.Options{Database: database, Old: d.oneIn(3), Profile: profiles[pick(d, 0, 1, 1, d.below(len(profiles)))]},
 	}
-	for _, grant := range []model.Grant{model.ReadLogs, model.ReadLogs, model.FlushLogs, model.ReadParts, model.ReadReplicas} {
+	for _, grant := range []model.Grant{model.ReadLogs, model.ReadLogs, model.FlushLogs, model.ReadParts, model.ReadReplicas, model.UseInput} {
 		if d.oneIn(6) {
 			dep.servers.Denied |= grant
 		}

@@ -73,8 +73,9 @@ func (h *history) judgeStored(table model.Table, name string, copies []model.Cop
 				h.violate(wrongValue, "%s has %v, where %s should be %d", name, c.Row, column, want)
 			}
 		}
-		// A later copy, a replay and a resend after damage have no place in the order.
-		if storedBy[id] = append(storedBy[id], parsePiece(c.QueryID)); len(storedBy[id]) > 1 || b.quarantined || b.keyed && h.mayBeDamaged(b) {
+		// A later copy and a replay have no place in the order. Nor has a batch that was given up as
+		// damaged: it comes by a resend, or by an INSERT that was still running then.
+		if storedBy[id] = append(storedBy[id], parsePiece(c.QueryID)); len(storedBy[id]) > 1 || b.quarantined || h.mayBeDamaged(b) {
 			continue
 		}
 		if other := latest[c.Place]; other == nil || other.sent < b.sent {

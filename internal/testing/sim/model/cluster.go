@@ -38,6 +38,7 @@ const (
 	FlushLogs
 	ReadParts
 	ReadReplicas
+	// UseInput is for input() and format().
 	UseInput
 )
 

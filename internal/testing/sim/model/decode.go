@@ -43,26 +43,35 @@ func decode(in clickhouse.Insert, data []byte) []Row {
 	if in.Select == "" {
 		return parse(in.Format, in.Columns, data)
 	}
+	if strings.HasPrefix(in.Select, "WITH ") {
+		return decodeMerged(in, data)
+	}
 	match := selectPattern.FindStringSubmatch(in.Select)
 	if match == nil {
 		panic("the model cannot run " + in.Select)
 	}
 	var rows []Row
+	selected := names(match[1])
 	for _, read := range parse(in.Format, names(match[2]), data) {
 		if slots := number(match[3]); slots > 0 {
 			if slot := int(read["id"] % uint64(slots)); slot < number(match[4]) || slot > number(match[5]) {
 				continue
 			}
 		}
-		row := Row{}
-		for i, name := range names(match[1]) {
-			if value, given := read[name]; given {
-				row[in.Columns[i]] = value
-			}
-		}
-		rows = append(rows, row)
+		rows = append(rows, project(read, selected, in.Columns))
 	}
 	return rows
+}
+
+// project gives each selected value to the column in the same position.
+func project(read Row, selected, columns []string) Row {
+	row := Row{}
+	for i, name := range selected {
+		if value, given := read[name]; given {
+			row[columns[i]] = value
+		}
+	}
+	return row
 }
 
 func names(text string) (found []string) {
