@@ -108,6 +108,10 @@ func (r *run) workUnderFaults() {
 	r.changes.Wait()
 	r.traps.clear()
 	r.disk.SetFree(-1)
+	// Rows from before an ALTER can go only through input(), so they wait for this grant.
+	if len(r.history.dropped) > 0 {
+		r.cluster.Allow(model.UseInput)
+	}
 	// A crash at an operation to come is cancelled only by another.
 	if r.traps.crashPending.Load() {
 		r.disk.Crash(memdisk.Kill)

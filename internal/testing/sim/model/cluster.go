@@ -142,6 +142,13 @@ func (c *Cluster) SetLimits(limits Limits) {
 	c.limits = limits
 }
 
+// Allow gives the account a grant that it was denied.
+func (c *Cluster) Allow(grant Grant) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.options.Denied &^= grant
+}
+
 // Outage is the end of a server's process. It loses the logs that it has not flushed.
 type Outage struct {
 	Length time.Duration
