@@ -55,7 +55,7 @@ func onDisk(t *testing.T, disk *memdisk.Disk, test func(*testing.T, *Core, *Call
 		defer store.Close()
 		schema, err := format.NewSchema([]chtype.Column{{Name: "id", Type: "UInt64"}}, "UTC", nil)
 		check(t, err)
-		server := outage{&catalog.Table{Schema: schema}}
+		server := outage{&catalog.Table{Schema: schema, Facts: catalog.Facts{Server: &catalog.Server{}}}}
 		core := New(Options{Config: cfg, Store: store, Catalog: server, Cluster: server, Metrics: counts})
 		who, err := core.Identify(Claim{Credentials: auth.Credentials{Token: "secret"}})
 		check(t, err)

@@ -30,6 +30,22 @@ func TestJSONIsReadAsTextWhereverItIsInAType(t *testing.T) {
 	}
 }
 
+func TestAVolatileValueIsFoundWhereverTheDataIsCut(t *testing.T) {
+	for values, want := range map[string]bool{
+		"(1, abs(2)), (3, 'a selection')":        false,
+		"(1, 2), (3, generateUUIDv4())":          true,
+		"(1, 2), (3, (select max(id) from t)+1)": true,
+	} {
+		for cut := range len(values) {
+			var search volatileSearch
+			_, _ = search.Write([]byte(values[:cut]))
+			if _, _ = search.Write([]byte(values[cut:])); search.found != want {
+				t.Errorf("%s, cut at %d: got %t", values, cut, search.found)
+			}
+		}
+	}
+}
+
 func FuzzDigest(f *testing.F) {
 	for _, seed := range []string{"6e340b9cffb37a98", "6e340b9cffb37a98x0badf00d", "6e340b9cffb37a98gs12x0badf00d"} {
 		f.Add(seed)

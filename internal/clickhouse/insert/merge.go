@@ -10,7 +10,6 @@ import (
 	"strings"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
-	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse/catalog"
 	"github.com/chproxy-wal/chproxy-wal/internal/format/chtype"
 	"github.com/chproxy-wal/chproxy-wal/segment"
 )
@@ -80,7 +79,7 @@ func (r *Request) extend(run *run, columns []chtype.Column, batch segment.Meta, 
 		run.storedRows += rows
 		return true, nil
 	}
-	run.volatile = run.volatile || isValues(batch.Statement) && catalog.IsVolatile(string(body.data))
+	run.volatile = run.volatile || isValues(batch.Statement) && hasVolatileValue(body.data)
 	key := place(fmt.Sprint(run.storedRows), run.count, "rowNumberInAllBlocks()")
 	source := fmt.Sprintf("%s, %s FROM %s", body.columns, key, run.add(body))
 	if len(own) > 0 {

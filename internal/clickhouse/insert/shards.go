@@ -3,6 +3,7 @@ package insert
 import (
 	"fmt"
 	"hash/crc32"
+	"regexp"
 	"slices"
 	"strconv"
 
@@ -43,6 +44,30 @@ func (r *Request) spread(layout []chtype.Column, cells []cellUse) catalog.Spread
 		}
 	}
 	return spread
+}
+
+var subquery = regexp.MustCompile(`(?i)\(\s*(SELECT|WITH)\s`)
+
+// hasVolatileValue reports whether Values data may give other rows each time that it is parsed.
+func hasVolatileValue(values []byte) bool {
+	return catalog.IsVolatile(string(values)) || subquery.Match(values)
+}
+
+// volatileSearch is hasVolatileValue for data that is written to it bit by bit.
+type volatileSearch struct {
+	found bool
+	// tail is the end of the earlier data, since a function's name may lie across two writes.
+	tail []byte
+}
+
+func (s *volatileSearch) Write(p []byte) (int, error) {
+	const longestName = 64
+	if !s.found {
+		s.tail = append(s.tail, p...)
+		s.found = hasVolatileValue(s.tail)
+		s.tail = append(s.tail[:0], s.tail[max(0, len(s.tail)-longestName):]...)
+	}
+	return len(p), nil
 }
 
 // spreadOfVerbatim is for data that the server parses, and that may draw values anew each time.

@@ -9,6 +9,7 @@ import (
 	"github.com/ClickHouse/ch-go/proto"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
+	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse/catalog"
 	"github.com/chproxy-wal/chproxy-wal/internal/format/chtype"
 	"github.com/chproxy-wal/chproxy-wal/segment"
 )
@@ -35,15 +36,22 @@ func (r *Request) buildVerbatim(old []chtype.Column) error {
 	s := first.Statement
 	r.Verbatim, r.callers = true, s.Settings
 	r.insert.Columns, r.insert.Format, r.insert.Frames = s.Columns, clickhouse.QuoteName(s.Format), r.Piece.WriteFrames
+	var search volatileSearch
 	if isValues(s) {
-		r.insert.Frames = compressed(func(dst io.Writer) error {
+		values := func(dst io.Writer) error {
 			return r.Piece.Each(func(_ int, _ segment.Meta, data io.Reader) error {
 				_, _, err := requestOf(s, first.Accepted).PinValues(dst, data)
 				return err
 			})
-		})
+		}
+		r.insert.Frames = compressed(values)
+		if slices.ContainsFunc(r.table.Sinks, func(sink catalog.Sink) bool { return sink.Sharding != nil }) {
+			if err := values(&search); err != nil {
+				return err
+			}
+		}
 	}
-	r.chooseShards(r.spreadOfVerbatim(isValues(s)), false)
+	r.chooseShards(r.spreadOfVerbatim(search.found), false)
 
 	layout, ok := columnsOf(s, old)
 	// A caller who has just arrived races with the ALTER, as it would without us.
