@@ -22,6 +22,7 @@ var (
 	pathEmpty      = []string{"empty"}
 	pathDirect     = []string{"direct"}
 	pathReplayed   = []string{"replayed"}
+	ackType        = []string{plainText}
 	yes            = []string{"1"}
 )
 
@@ -57,7 +58,7 @@ func (q *query) ack(receipt ingest.Receipt, wait time.Duration) error {
 	if wait > 0 && !receipt.Delivered {
 		return stillQueued(wait)
 	}
-	h["X-ClickHouse-Summary"], h["X-ClickHouse-Query-Id"] = summary, queryID
+	h["X-ClickHouse-Summary"], h["X-ClickHouse-Query-Id"], h["Content-Type"] = summary, queryID, ackType
 	h["Date"] = nil // no client reads it, and net/http would format it for each reply
 	q.w.WriteHeader(http.StatusOK)
 	return nil
@@ -69,13 +70,15 @@ func stillQueued(wait time.Duration) error {
 		"a repeat of this request stores them twice unless it has the same idempotency key", wait)
 }
 
-// appendSummary writes the fields that every version of ClickHouse sends.
+// appendSummary writes the fields that clients read.
 func appendSummary(dst []byte, rows int64, size int) []byte {
 	dst = strconv.AppendInt(append(dst, `{"read_rows":"`...), rows, 10)
 	dst = strconv.AppendInt(append(dst, `","read_bytes":"`...), int64(size), 10)
 	dst = strconv.AppendInt(append(dst, `","written_rows":"`...), rows, 10)
 	dst = strconv.AppendInt(append(dst, `","written_bytes":"`...), int64(size), 10)
-	return append(dst, `","total_rows_to_read":"0"}`...)
+	dst = strconv.AppendInt(append(dst, `","total_rows_to_read":"0","result_rows":"`...), rows, 10)
+	dst = strconv.AppendInt(append(dst, `","result_bytes":"`...), int64(size), 10)
+	return append(dst, `"}`...)
 }
 
 // printable drops what a header cannot hold, as ClickHouse does from a query_id.

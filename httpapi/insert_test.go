@@ -141,8 +141,12 @@ func TestTheAckLooksLikeClickHousesAndNamesTheBatch(t *testing.T) {
 	r.insert(`{"id":1}`).MustOK(t)
 	reply := went(t, r.Insert("t", "JSONEachRow", `{"id":2}{"id":3}`, "query_id", "mine\x01"), "transcoded")
 	var summary map[string]string
-	if err := json.Unmarshal([]byte(reply.Header.Get("X-ClickHouse-Summary")), &summary); err != nil || summary["written_rows"] != "2" {
+	if err := json.Unmarshal([]byte(reply.Header.Get("X-ClickHouse-Summary")), &summary); err != nil || summary["written_rows"] != "2" ||
+		summary["result_rows"] != "2" || summary["result_bytes"] != summary["written_bytes"] {
 		t.Errorf("summary %v: %v", summary, err)
+	}
+	if got := reply.Header.Get("Content-Type"); got != "text/plain; charset=UTF-8" {
+		t.Errorf("the ack's Content-Type is %q", got)
 	}
 	if len(reply.Body) > 0 || reply.Header.Get("X-ClickHouse-Query-Id") != "mine" {
 		t.Errorf("reply %s with %v", reply, reply.Header)

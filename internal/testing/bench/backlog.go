@@ -19,7 +19,7 @@ import (
 
 // backlog fills the log of a paused table, kills the proxy, restarts it and drains the log.
 func (b *bench) backlog(ctx context.Context) error {
-	tables, err := b.server.createTables(ctx, 1)
+	tables, err := b.server.createTables(ctx, webLogs, 1)
 	if err != nil {
 		return err
 	}
@@ -41,7 +41,7 @@ func (b *bench) backlog(ctx context.Context) error {
 		return err
 	}
 
-	if _, err := b.server.createTables(ctx, 1); err != nil {
+	if _, err := b.server.createTables(ctx, webLogs, 1); err != nil {
 		return err
 	}
 	curl := exec.CommandContext(ctx, "curl", "--disable", "--fail-early", "--config", "-")
@@ -68,7 +68,7 @@ func (b *bench) fill(ctx context.Context, table, dir string) (pending report.Tab
 	if err := proxy.post(ctx, "/v1/tables/"+table+"/pause", ""); err != nil {
 		return pending, err
 	}
-	load, err := newLoad(ctx, proxy.endpoint, []string{table}, synchronous, 10_000)
+	load, err := webLogs.newLoad(ctx, proxy.endpoint, []string{table}, synchronous, 10_000)
 	if err != nil {
 		return pending, err
 	}
@@ -97,14 +97,14 @@ func (b *bench) fill(ctx context.Context, table, dir string) (pending report.Tab
 }
 
 func (b *bench) drain(ctx context.Context, table, dir string, rows int64) (time.Duration, error) {
-	row := bodies(1, 0)[0]
+	row := webLogs.bodies(1, 0)[0]
 	began := time.Now()
 	proxy, err := b.startProxy(ctx, b.server.url, dir)
 	if err != nil {
 		return 0, err
 	}
 	defer proxy.kill()
-	if err := proxy.post(ctx, insertPath(table, synchronous), row); err != nil {
+	if err := proxy.post(ctx, webLogs.insertPath(table, synchronous), row); err != nil {
 		return 0, err
 	}
 	fmt.Printf("  first ack %s after a restart from SIGKILL\n", milliseconds(time.Since(began)))

@@ -17,7 +17,7 @@ func (b *bench) idleTables(ctx context.Context) error { return b.rest(ctx, b.Idl
 
 // rest delivers a row to each table, and then watches the proxy do nothing.
 func (b *bench) rest(ctx context.Context, tableCount int) error {
-	tables, err := b.server.createTables(ctx, tableCount)
+	tables, err := b.server.createTables(ctx, webLogs, tableCount)
 	if err != nil {
 		return err
 	}
@@ -32,9 +32,9 @@ func (b *bench) rest(ctx context.Context, tableCount int) error {
 		return err
 	}
 	defer proxy.kill()
-	row := bodies(1, 0)[0]
+	row := webLogs.bodies(1, 0)[0]
 	for _, table := range tables {
-		if err := proxy.post(ctx, insertPath(table, synchronous), row); err != nil {
+		if err := proxy.post(ctx, webLogs.insertPath(table, synchronous), row); err != nil {
 			return err
 		}
 	}

@@ -10,11 +10,11 @@ import (
 
 // latency compares one client's single-row acks with the least that a durable ack can cost here.
 func (b *bench) latency(ctx context.Context) error {
-	tables, err := b.server.createTables(ctx, 1)
+	tables, err := b.server.createTables(ctx, webLogs, 1)
 	if err != nil {
 		return err
 	}
-	disk, err := b.timeFsyncs(ctx, bodies(1, 0)[0])
+	disk, err := b.timeFsyncs(ctx, webLogs.bodies(1, 0)[0])
 	if err != nil {
 		return err
 	}
@@ -23,7 +23,7 @@ func (b *bench) latency(ctx context.Context) error {
 		return err
 	}
 	defer proxy.kill()
-	load, err := newLoad(ctx, proxy.endpoint, tables, synchronous, 1)
+	load, err := webLogs.newLoad(ctx, proxy.endpoint, tables, synchronous, 1)
 	if err != nil {
 		return err
 	}

@@ -28,10 +28,10 @@ type load struct {
 	requests    [][]byte
 }
 
-func newLoad(ctx context.Context, target endpoint, tables []string, settings string, rows int) (*load, error) {
+func (s shape) newLoad(ctx context.Context, target endpoint, tables []string, settings string, rows int) (*load, error) {
 	l := &load{target: target, rows: rows, connections: connectionsFor(rows)}
-	for i, body := range bodies(rows, len(tables)) {
-		r, err := target.request(ctx, http.MethodPost, insertPath(tables[i%len(tables)], settings), body)
+	for i, body := range s.bodies(rows, len(tables)) {
+		r, err := target.request(ctx, http.MethodPost, s.insertPath(tables[i%len(tables)], settings), body)
 		if err != nil {
 			return nil, err
 		}

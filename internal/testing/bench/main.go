@@ -25,7 +25,7 @@ import (
 )
 
 type options struct {
-	Scenarios []string `arg:"" default:"throughput" enum:"all,throughput,idle,latency,tables,idle-tables,backlog" help:"Any of ${enum}."`
+	Scenarios []string `arg:"" default:"throughput" enum:"all,throughput,idle,latency,tables,idle-tables,backlog,merging" help:"Any of ${enum}."`
 
 	Duration   time.Duration `default:"5s" help:"How long each load, or each idle spell, lasts."`
 	Rows       []int         `default:"1,100,10000" help:"Rows a request, for throughput."`
@@ -69,6 +69,7 @@ var scenarios = []struct {
 	{"tables", (*bench).manyTables},
 	{"idle-tables", (*bench).idleTables},
 	{"backlog", (*bench).backlog},
+	{"merging", (*bench).merging},
 }
 
 func main() {

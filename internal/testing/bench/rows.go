@@ -10,22 +10,31 @@ import (
 const logColumns = "ts DateTime64(3), request_id UUID, service LowCardinality(String), method LowCardinality(String), " +
 	"path String, status UInt16, bytes UInt64, latency Float64, ip IPv4, agent String, tags Array(String)"
 
-// bodies returns requests' worth of JSONEachRow web logs, about 330 bytes a row, the same in every run.
-// There are enough that no two neighbours in the log are alike, which would flatter compression.
-func bodies(rows, atLeast int) []string {
+// shape is a table's columns, and the rows that are sent for it.
+type shape struct {
+	name, columns, format string
+	writeRow              func(body *strings.Builder, dice *rand.Rand, n int)
+}
+
+// webLogs have about 330 bytes a row.
+var webLogs = shape{"web logs", logColumns, "JSONEachRow", writeWebLog}
+
+// bodies returns requests' worth of rows, the same in every run. There are enough that no two
+// neighbours in the log are alike, which would flatter compression.
+func (s shape) bodies(rows, atLeast int) []string {
 	dice := rand.New(rand.NewPCG(uint64(rows), 0))
 	all := make([]string, max(20_000/rows, 4, atLeast))
 	for i := range all {
 		var body strings.Builder
 		for n := range rows {
-			writeRow(&body, dice, i*rows+n)
+			s.writeRow(&body, dice, i*rows+n)
 		}
 		all[i] = body.String()
 	}
 	return all
 }
 
-func writeRow(body *strings.Builder, dice *rand.Rand, n int) {
+func writeWebLog(body *strings.Builder, dice *rand.Rand, n int) {
 	pick := func(from ...string) string { return from[dice.IntN(len(from))] }
 	id := fmt.Sprintf("%016x%016x", dice.Uint64(), dice.Uint64())
 	status := "200"
@@ -47,6 +56,6 @@ const (
 	asynchronous = "async_insert=1&wait_for_async_insert=1"
 )
 
-func insertPath(table, settings string) string {
-	return "/?" + settings + "&query=" + url.PathEscape("INSERT INTO "+table+" FORMAT JSONEachRow")
+func (s shape) insertPath(table, settings string) string {
+	return "/?" + settings + "&query=" + url.PathEscape("INSERT INTO "+table+" FORMAT "+s.format)
 }

@@ -91,8 +91,8 @@ func (s *server) close() error {
 	return s.post(ctx, "/", "DROP DATABASE "+s.database+" SYNC")
 }
 
-// createTables returns the full names of n new tables for web logs. Only one set exists at a time.
-func (s *server) createTables(ctx context.Context, n int) ([]string, error) {
+// createTables returns the full names of n new tables. Only one set exists at a time.
+func (s *server) createTables(ctx context.Context, of shape, n int) ([]string, error) {
 	// The last set's merges would take the next measurement's CPU.
 	for _, statement := range []string{"DROP DATABASE %s SYNC", "CREATE DATABASE %s"} {
 		if err := s.post(ctx, "/", fmt.Sprintf(statement, s.database)); err != nil {
@@ -103,7 +103,7 @@ func (s *server) createTables(ctx context.Context, n int) ([]string, error) {
 	for i := range tables {
 		tables[i] = fmt.Sprintf("%s.logs_%d", s.database, i)
 		// Bodies repeat, and a service that makes every table replicated would drop the repeats.
-		statement := fmt.Sprintf("CREATE TABLE %s (%s) ENGINE = MergeTree ORDER BY (service, ts) SETTINGS replicated_deduplication_window = 0", tables[i], logColumns)
+		statement := fmt.Sprintf("CREATE TABLE %s (%s) ENGINE = MergeTree ORDER BY (service, ts) SETTINGS replicated_deduplication_window = 0", tables[i], of.columns)
 		if err := s.post(ctx, "/", statement); err != nil {
 			return nil, err
 		}

@@ -17,6 +17,8 @@ type contender struct {
 	ours bool
 }
 
+var directContender = contender{name: "direct", settings: synchronous}
+
 func (b *bench) proxyContender() contender {
 	start := func(ctx context.Context) (*process, error) { return b.startProxy(ctx, b.server.url, "") }
 	return contender{name: "chproxy-wal", settings: synchronous, start: start, ours: true}
@@ -31,7 +33,7 @@ type result struct {
 }
 
 func (b *bench) throughput(ctx context.Context) error {
-	contenders := []contender{{name: "direct", settings: synchronous}, b.proxyContender()}
+	contenders := []contender{directContender, b.proxyContender()}
 	if b.Peer != "" {
 		contenders = append(contenders, contender{name: "peer", settings: synchronous, start: b.startPeer})
 	}
@@ -40,17 +42,25 @@ func (b *bench) throughput(ctx context.Context) error {
 	}
 	printHeading("rows/request")
 	for _, rows := range b.Rows {
-		var direct result
-		for n, c := range contenders {
-			r, err := b.measure(ctx, c, rows, 1)
-			if err != nil {
-				return fmt.Errorf("%s at %d rows a request: %w", c.name, rows, err)
-			}
-			if n == 0 {
-				direct = r
-			}
-			r.print(rows, c.name, direct)
+		if err := b.compare(ctx, contenders, webLogs, rows); err != nil {
+			return err
 		}
+	}
+	return nil
+}
+
+// compare prints each contender's result beside the first's.
+func (b *bench) compare(ctx context.Context, contenders []contender, of shape, rows int) error {
+	var first result
+	for n, c := range contenders {
+		r, err := b.measure(ctx, c, of, rows, 1)
+		if err != nil {
+			return fmt.Errorf("%s at %d rows a request: %w", c.name, rows, err)
+		}
+		if n == 0 {
+			first = r
+		}
+		r.print(rows, c.name, first)
 	}
 	return nil
 }
@@ -61,7 +71,7 @@ func (b *bench) manyTables(ctx context.Context) error {
 	var one result
 	for n, tables := range []int{1, b.Tables} {
 		c := b.proxyContender()
-		r, err := b.measure(ctx, c, rows, tables)
+		r, err := b.measure(ctx, c, webLogs, rows, tables)
 		if err != nil {
 			return err
 		}
@@ -74,8 +84,8 @@ func (b *bench) manyTables(ctx context.Context) error {
 }
 
 // measure runs the clock from the first request until the tables hold every acknowledged row.
-func (b *bench) measure(ctx context.Context, c contender, rows, tableCount int) (r result, err error) {
-	tables, err := b.server.createTables(ctx, tableCount)
+func (b *bench) measure(ctx context.Context, c contender, of shape, rows, tableCount int) (r result, err error) {
+	tables, err := b.server.createTables(ctx, of, tableCount)
 	if err != nil {
 		return r, err
 	}
@@ -88,14 +98,14 @@ func (b *bench) measure(ctx context.Context, c contender, rows, tableCount int) 
 		defer proxy.kill()
 		target = proxy.endpoint
 	}
-	load, err := newLoad(ctx, target, tables, c.settings, rows)
+	load, err := of.newLoad(ctx, target, tables, c.settings, rows)
 	if err != nil {
 		return r, err
 	}
 
 	// A schema is loaded once in a process's life, which a run of seconds would overweigh.
 	for n := 0; c.ours && n < len(tables); n++ {
-		if err := target.post(ctx, insertPath(tables[n], c.settings), ""); err != nil {
+		if err := target.post(ctx, of.insertPath(tables[n], c.settings), ""); err != nil {
 			return r, err
 		}
 	}
