@@ -202,7 +202,7 @@ func (s *bodies) with() string {
 }
 
 // CountQuery returns a query that parses the first n bodies, at least one, and stores nothing. Its
-// result has two little-endian UInt64 for each: its index and its number of rows.
+// result has two little-endian UInt64 for each that has rows: its index and its number of rows.
 // operators are the operator's settings for the table.
 func CountQuery(table *catalog.Table, operators map[string]string, all []*Body) (query clickhouse.Query, n int) {
 	var s bodies
@@ -211,13 +211,15 @@ func CountQuery(table *catalog.Table, operators map[string]string, all []*Body) 
 		if !s.fits(b) || !maps.Equal(b.settings, all[0].settings) {
 			break
 		}
-		branches = append(branches, fmt.Sprintf("SELECT %d, count() FROM %s", i, s.add(b)))
+		branches = append(branches, fmt.Sprintf("SELECT %d AS body FROM %s", i, s.add(b)))
 	}
 	r := newRequest(table, Options{Settings: operators})
 	r.Verbatim, r.Merged, r.Uses = true, true, InputFunction
-	r.pins["log_queries"] = "0"
+	r.pins["log_queries"], r.pins["query_plan_enable_optimizations"] = "0", "0"
 	settings, params := r.settings(all[0].settings, nil)
 	params.Set("wait_end_of_query", "1")
-	sql := s.with() + "SELECT * APPLY toUInt64 FROM (" + strings.Join(branches, " UNION ALL ") + ")" + clickhouse.SettingsClause(settings) + " FORMAT RowBinary"
+	// A count() in each branch would double the server's work.
+	sql := s.with() + "SELECT toUInt64(body), count() FROM (" + strings.Join(branches, " UNION ALL ") + ") GROUP BY body" +
+		clickhouse.SettingsClause(settings) + " FORMAT RowBinary"
 	return clickhouse.Query{SQL: sql, Params: params, ForCaller: true}, len(branches)
 }

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"math"
 	"slices"
 	"strings"
 
@@ -13,6 +12,11 @@ import (
 	"github.com/chproxy-wal/chproxy-wal/internal/format/chtype"
 	"github.com/chproxy-wal/chproxy-wal/segment"
 )
+
+// Rows are sorted by their place, and then by their number within a body. A place is placeStep times
+// one more than the stored rows before it, plus the body's number, or maxBodies for a stored row.
+// So a body's place is a literal of type UInt64: each function call in a branch costs the server time.
+const placeStep int64 = 1 << 32
 
 // run is the front of a piece whose batches can share one INSERT: stored rows through input(), and
 // each verbatim batch through its own format(). All are sorted back into the order of their acks.
@@ -80,8 +84,8 @@ func (r *Request) extend(run *run, columns []chtype.Column, batch segment.Meta, 
 		return true, nil
 	}
 	run.volatile = run.volatile || isValues(batch.Statement) && hasVolatileValue(body.data)
-	key := place(fmt.Sprint(run.storedRows), run.count, "rowNumberInAllBlocks()")
-	source := fmt.Sprintf("%s, %s FROM %s", body.columns, key, run.add(body))
+	place := (run.storedRows+1)*placeStep + int64(run.count)
+	source := fmt.Sprintf("%s, %d AS chproxy_wal_place, rowNumberInAllBlocks() AS chproxy_wal_row FROM %s", body.columns, place, run.add(body))
 	if len(own) > 0 {
 		// The server silently drops the SETTINGS of a SELECT that is itself a member of a UNION.
 		source = fmt.Sprintf("* FROM (SELECT %s%s)", source, clickhouse.SettingsClause(own))
@@ -112,12 +116,6 @@ func (r *Request) sortSettings(body *Body, shared map[string]string) (own []clic
 	return own
 }
 
-// place is the key by which a row is sorted: how many stored rows precede it, then which body it is
-// in, then where in that.
-func place(rowsBefore string, body int, row string) string {
-	return fmt.Sprintf("toUInt64(%s) AS chproxy_wal_before, toUInt32(%d) AS chproxy_wal_body, toUInt64(%s) AS chproxy_wal_row", rowsBefore, body, row)
-}
-
 func (r *Request) buildMerged(run *run, columns []chtype.Column) error {
 	r.Verbatim, r.Merged, r.Uses = true, true, InputFunction
 	layout := chtype.Layout(columns)
@@ -141,7 +139,8 @@ func (r *Request) buildMerged(run *run, columns []chtype.Column) error {
 			return err
 		}
 		source, _ := r.throughInput(storedRows{columns, data, compressed(data)}, cells, namesOf(layout))
-		run.branches = append(run.branches, fmt.Sprintf("(SELECT *, %s FROM (%s))", place("rowNumberInAllBlocks()", math.MaxInt32, "0"), source))
+		run.branches = append(run.branches, fmt.Sprintf(
+			"(SELECT *, (rowNumberInAllBlocks() + 1) * %d + %d AS chproxy_wal_place, toUInt64(0) AS chproxy_wal_row FROM (%s))", placeStep, maxBodies, source))
 		r.insert.Format, r.pins[jsonAsString] = untypedFormat, "1"
 	}
 
@@ -151,7 +150,7 @@ func (r *Request) buildMerged(run *run, columns []chtype.Column) error {
 			kept = append(kept, column.Name)
 		}
 	}
-	r.insert.Select = fmt.Sprintf("%sSELECT %s FROM (%s) ORDER BY chproxy_wal_before, chproxy_wal_body, chproxy_wal_row",
+	r.insert.Select = fmt.Sprintf("%sSELECT %s FROM (%s) ORDER BY chproxy_wal_place, chproxy_wal_row",
 		run.with(), clickhouse.QuoteNames(kept), strings.Join(run.branches, " UNION ALL "))
 	return nil
 }

@@ -101,7 +101,7 @@ func (p *pinner) function(l *lexer, name string) string {
 	case "now", "current_timestamp", "localtimestamp", "nowinblock":
 		whole, start, bare = moment+")", moment+", ", name != "nowinblock"
 	case "now64", "nowinblock64":
-		start = fmt.Sprintf("toDateTime64(fromUnixTimestamp64Nano(toInt64(%d)), ", p.Time.UnixNano())
+		start = fmt.Sprintf("toDateTime64('%d.%09d', ", p.Time.Unix(), p.Time.Nanosecond())
 		whole = start + "3)"
 	case "utctimestamp", "utc_timestamp":
 		whole = moment + ", 'UTC')"

@@ -15,7 +15,7 @@ var request = Request{
 
 var pinned = map[string]string{
 	"(NOW() - 5, now('UTC'), CURRENT_TIMESTAMP)":   "(toDateTime(100) - 5, toDateTime(100, 'UTC'), toDateTime(100))",
-	"(now64 ( 6 ), today())":                       "(toDateTime64(fromUnixTimestamp64Nano(toInt64(100000000005)),  6 ), toDate(toDateTime(100)))",
+	"(now64 ( 6 ), today())":                       "(toDateTime64('100.000000005',  6 ), toDate(toDateTime(100)))",
 	"('now()', /* now() */ snow(), 'it\\'s now')":  "('now()', /* now() */ snow(), 'it\\'s now')",
 	"(currentUser(), queryID())":                   `('o\'neil', 'q')`,
 	"({id:UInt8}, {text: String}, {'id':1})":       `(CAST('7', 'UInt8'), CAST('it\'s', 'String'), {'id':1})`,

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/binary"
-	"math"
 	"regexp"
 	"slices"
 	"strings"
@@ -21,10 +20,11 @@ const (
 
 var (
 	structurePattern = regexp.MustCompile(literal + ` AS chproxy_wal_structure_\d+`)
-	bodyPattern      = regexp.MustCompile(`toUInt64\((\d+)\) AS chproxy_wal_before, toUInt32\((\d+)\) AS chproxy_wal_body, \S+ AS chproxy_wal_row ` + formatCall)
+	bodyPattern      = regexp.MustCompile(`(\d+) AS chproxy_wal_place, \S+ AS chproxy_wal_row ` + formatCall)
+	rowPlacePattern  = regexp.MustCompile(`\(rowNumberInAllBlocks\(\) \+ 1\) \* (\d+) \+ (\d+) AS chproxy_wal_place`)
 	keptPattern      = regexp.MustCompile(`SELECT ([^(]+) FROM \(\(SELECT `)
 	inputPattern     = regexp.MustCompile(`input\(` + literal)
-	countPattern     = regexp.MustCompile(`SELECT (\d+), count\(\) ` + formatCall)
+	countPattern     = regexp.MustCompile(`SELECT (\d+) AS body ` + formatCall)
 )
 
 // parseBody takes what formatCall has matched in the statement.
@@ -41,8 +41,8 @@ func parseBody(statement string, call []string) []Row {
 // decodeMerged returns the rows of a UNION of bodies and input(), in the order that it asks for.
 func decodeMerged(in clickhouse.Insert, data []byte) (rows []Row) {
 	type placed struct {
-		before, body int
-		row          Row
+		place int
+		row   Row
 	}
 	var all []placed
 	bodies := bodyPattern.FindAllStringSubmatch(in.Select, -1)
@@ -50,16 +50,17 @@ func decodeMerged(in clickhouse.Insert, data []byte) (rows []Row) {
 		panic("the model cannot run " + in.Select)
 	}
 	for _, match := range bodies {
-		for _, row := range parseBody(in.Select, match[3:]) {
-			all = append(all, placed{number(match[1]), number(match[2]), row})
+		for _, row := range parseBody(in.Select, match[2:]) {
+			all = append(all, placed{number(match[1]), row})
 		}
 	}
 	if match := inputPattern.FindStringSubmatch(in.Select); match != nil {
+		terms := rowPlacePattern.FindStringSubmatch(in.Select)
 		for i, row := range parse(in.Format, names(match[1]), data) {
-			all = append(all, placed{i, math.MaxInt32, row})
+			all = append(all, placed{(i+1)*number(terms[1]) + number(terms[2]), row})
 		}
 	}
-	slices.SortStableFunc(all, func(a, b placed) int { return cmp.Or(a.before-b.before, a.body-b.body) })
+	slices.SortStableFunc(all, func(a, b placed) int { return cmp.Compare(a.place, b.place) })
 	kept := names(keptPattern.FindStringSubmatch(in.Select)[1])
 	for _, p := range all {
 		rows = append(rows, project(p.row, kept, in.Columns))
