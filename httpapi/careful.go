@@ -67,6 +67,7 @@ func (s *Server) carefulRoute(known []string, serve func(*request, url.Values, *
 		defer req.closeBody()
 		params, insert, err := s.prepareCareful(r, known)
 		if err == nil {
+			req.trust()
 			err = serve(&req, params, insert)
 		}
 		if err != nil {

@@ -1,7 +1,6 @@
 package httpapi
 
 import (
-	"errors"
 	"io"
 	"mime"
 	"mime/multipart"
@@ -21,7 +20,12 @@ func (s *Server) runForm(q *query, src ingest.Source) (err error) {
 	if q.body, err = s.core.OpenBody(q.r.Context(), src); err != nil {
 		return err
 	}
-	fields, files, err := readForm(q.body, header(q.r, "Content-Type"))
+	var fields url.Values
+	var files bool
+	err = s.peek(q, func(text io.Reader) (err error) {
+		fields, files, err = readForm(text, header(q.r, "Content-Type"))
+		return err
+	})
 	if err != nil {
 		return err
 	}
@@ -41,8 +45,8 @@ func (s *Server) runForm(q *query, src ingest.Source) (err error) {
 
 	// From here on the text is the insert's body, and the fields are among its parameters.
 	params.Del("query")
-	q.closeBody()
-	q.fromForm = true
+	defer q.body.Close() // until then its share of the memory covers the fields
+	q.body, q.fromForm = nil, true
 	if err := s.findTarget(q, params.Encode()); err != nil {
 		return err
 	}
@@ -50,7 +54,8 @@ func (s *Server) runForm(q *query, src ingest.Source) (err error) {
 }
 
 // readForm reads the fields up to the first file, or else the whole body.
-func readForm(body io.Reader, contentType string) (fields url.Values, files bool, err error) {
+func readForm(text io.Reader, contentType string) (fields url.Values, files bool, err error) {
+	body := &detachableReader{src: text}
 	_, attributes, _ := mime.ParseMediaType(contentType) // without a boundary, NextPart fails
 	form, room := multipart.NewReader(body, attributes["boundary"]), int64(maxFields)
 	for fields = (url.Values{}); ; {
@@ -66,8 +71,8 @@ func readForm(body io.Reader, contentType string) (fields url.Values, files bool
 		if err == nil {
 			value, err = io.ReadAll(io.LimitReader(part, room+1))
 		}
-		if _, ours := errors.AsType[*ingest.Error](err); ours {
-			return nil, false, err
+		if err != nil && body.err != nil {
+			return nil, false, body.err
 		} else if err != nil {
 			return nil, false, ingest.BadArgument.Errorf("Cannot read the multipart form: %v", err)
 		}

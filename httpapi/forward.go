@@ -38,7 +38,13 @@ func (s *Server) forward(q *query) error {
 	if err != nil {
 		return err
 	}
-	body := q.body.PassOn(q.bodyAt)
+	if err := s.authenticate(q); err != nil {
+		return err
+	}
+	body, err := q.body.PassOn(q.bodyAt)
+	if err != nil {
+		return err
+	}
 	held, err := io.ReadAll(io.LimitReader(body, maxHeld+1))
 	if err != nil {
 		return err
@@ -46,9 +52,11 @@ func (s *Server) forward(q *query) error {
 	// With none up, the first may have come back since it was last probed.
 	endpoint := cmp.Or(s.cluster.Pick(), s.cluster.Endpoints()[0])
 	transport := endpoint.Transport()
+	ctx, watch := endpoint.Watch(q.r.Context())
+	defer watch.Stop()
 	var rest *detachableReader
 	if len(held) > maxHeld {
-		rest = &detachableReader{src: body}
+		rest = &detachableReader{src: watch.Reader(body)}
 		defer func() { _ = rest.detach() }() // its error matters only where there is no reply
 		// If the server answered early, net/http would otherwise read the body's rest from under us.
 		q.w.Header().Set("Connection", "close")
@@ -71,6 +79,10 @@ func (s *Server) forward(q *query) error {
 			setBody(p.Out, held, rest, q.head.Kind == statement.Read || q.head.Kind == statement.Metadata)
 		},
 		ModifyResponse: func(reply *http.Response) error {
+			reply.Body = struct {
+				io.Reader
+				io.Closer
+			}{watch.Reader(reply.Body), reply.Body}
 			if ddl = s.noteReply(q, reply) && ddl; ddl {
 				s.core.NoteDDL()
 			}
@@ -85,7 +97,7 @@ func (s *Server) forward(q *query) error {
 			s.core.NoteDDL()
 		}
 	}()
-	proxy.ServeHTTP(out, q.r)
+	proxy.ServeHTTP(out, q.r.WithContext(ctx))
 	if err == nil {
 		return nil
 	}
@@ -106,6 +118,7 @@ func (s *Server) noteReply(q *query, reply *http.Response) bool {
 		return false
 	}
 	s.metrics.Forwarded.Inc()
+	s.core.NoteRefusal(q.target.caller, &q.head, exceptionCode(reply))
 	reply.Header[pathHeader] = pathDirect
 	if (q.head.Kind == statement.Set || q.head.Temporary) && reply.StatusCode == http.StatusOK {
 		s.noteSessionState(q)

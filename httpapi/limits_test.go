@@ -77,25 +77,28 @@ func TestOnlyTheClientsOwnSilenceTimesOut(t *testing.T) {
 	r.hasIDs(1)
 }
 
-func TestBytesInFlightAreBoundedAndGivenBack(t *testing.T) {
-	r := newRig(t, "[limits]\nmax_in_flight = '1MiB'")
-	row := `{"id":1,"s":"` + strings.Repeat("x", 1000) + `"}`
-	refused(t, r.insert(strings.Repeat(row, 2000)), 413, 307, "max_in_flight")
+// noise returns n rows of JSON, each with 1 KB that does not compress.
+func noise(n int) string {
+	var rows strings.Builder
+	for range n {
+		rows.WriteString(`{"id":1,"s":"`)
+		for range 40 {
+			rows.WriteString(rand.Text())
+		}
+		rows.WriteString("\"}\n")
+	}
+	return rows.String()
+}
 
-	// Either of these fits, but not both. Neither ever ends, so one has to be refused.
-	replies := make(chan chtest.Reply, 2)
-	var senders []*socket
+func TestBytesInFlightAreBoundedAndGivenBack(t *testing.T) {
+	r := newRig(t, "[limits]\nmax_in_flight = '2MiB'")
+	refused(t, r.insert(noise(1000)), 413, 307, "max_in_flight")
+
+	// The rows of either would take all the memory, but neither ever ends.
+	fits := noise(400)
 	for range 2 {
-		s := r.open("INSERT INTO t FORMAT JSONEachRow", "Content-Length: 10000000")
-		s.send(strings.Repeat(row, 550))
-		senders = append(senders, s)
-		go func() { replies <- s.reply() }()
+		r.open("INSERT INTO t FORMAT JSONEachRow", "Content-Length: 10000000").send(fits)
 	}
-	refused(t, <-replies, 503, 202, "max_in_flight")
-	for _, s := range senders {
-		_ = s.CloseWrite()
-	}
-	<-replies
-	r.insert(strings.Repeat(row, 550)).MustOK(t)
-	r.holds("SELECT count() FROM t", "(550)")
+	r.insert(fits).MustOK(t)
+	r.holds("SELECT count() FROM t", "(400)")
 }

@@ -3,10 +3,12 @@ package httpapi
 import (
 	"bytes"
 	"errors"
+	"io"
 	"net/http"
 	"slices"
 	"strings"
 
+	"github.com/chproxy-wal/chproxy-wal/internal/budget"
 	"github.com/chproxy-wal/chproxy-wal/internal/format/body"
 	"github.com/chproxy-wal/chproxy-wal/internal/format/statement"
 	"github.com/chproxy-wal/chproxy-wal/internal/ingest"
@@ -27,6 +29,8 @@ type query struct {
 	head     statement.Statement
 	// bodyAt is where the HTTP body starts in the text of body, after what came in the URL.
 	bodyAt int
+	// small means that the request may be read before its credentials are checked.
+	small bool
 	// scratch is reused by the next query.
 	scratch []byte
 }
@@ -60,6 +64,7 @@ func (s *Server) runQuery(q *query) error {
 	}
 	src := q.source()
 	src.Blocks, src.SkipChecksums = q.target.blocks, q.target.skipChecksums
+	q.small = src.Encoding == "" && !src.Blocks && r.ContentLength >= 0 && src.Size+int64(len(r.URL.RawQuery)) < budget.FreeHead
 	if strings.HasPrefix(header(r, "Content-Type"), "multipart/form-data") {
 		return s.runForm(q, src)
 	}
@@ -76,7 +81,7 @@ func (s *Server) runStatement(q *query, src ingest.Source) (err error) {
 	}
 	if q.target.head != nil {
 		q.head = *q.target.head
-	} else if q.head, err = q.readStatement(); err != nil {
+	} else if err := s.peek(q, q.readStatement); err != nil {
 		return err
 	}
 	switch {
@@ -96,6 +101,27 @@ func (s *Server) runStatement(q *query, src ingest.Source) (err error) {
 	return err
 }
 
+// authenticate checks the credentials of a request that is not small. Those of a small one are
+// checked by the insert, or by the server that it is passed on to.
+func (s *Server) authenticate(q *query) error {
+	if q.small {
+		return nil
+	}
+	err := s.core.Authenticate(q.target.caller)
+	if err == nil {
+		q.trust()
+	}
+	return err
+}
+
+// peek has read look at the start of the query's body.
+func (s *Server) peek(q *query, read func(io.Reader) error) error {
+	if err := s.authenticate(q); err != nil {
+		return err
+	}
+	return q.body.Peek(read)
+}
+
 // insert queues the query's rows and acknowledges them.
 func (s *Server) insert(q *query) error {
 	options, err := q.writeOptions(q.labels.token, q.target.wait)
@@ -107,6 +133,7 @@ func (s *Server) insert(q *query) error {
 	if err != nil {
 		return err
 	}
+	q.trust()
 	receipt, err := insert.Write(q.r.Context(), q.body, options)
 	if err != nil {
 		return err
@@ -115,21 +142,22 @@ func (s *Server) insert(q *query) error {
 }
 
 // readStatement reads no more of the text than it takes to tell what the query is.
-func (q *query) readStatement() (statement.Statement, error) {
+func (q *query) readStatement(src io.Reader) error {
 	text := q.scratch[:0]
 	for size := 4 << 10; ; size *= 2 {
 		text = slices.Grow(text, size-len(text))
-		n, complete, err := body.Fill(q.body, text[len(text):size])
+		n, complete, err := body.Fill(src, text[len(text):size])
 		if err != nil {
-			return statement.Statement{}, err
+			return err
 		}
 		text = text[:len(text)+n]
 		q.scratch = text
 		if complete && len(bytes.TrimSpace(text)) == 0 {
-			return statement.Statement{}, badSyntax.errorf("Empty query")
+			return badSyntax.errorf("Empty query")
 		}
 		if head, ok := statement.Parse(text, complete, q.target.parameters.lookUp); ok {
-			return head, nil
+			q.head = head
+			return nil
 		}
 	}
 }

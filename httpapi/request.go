@@ -36,6 +36,7 @@ func (s *Server) newRequest(w http.ResponseWriter, r *http.Request) request {
 	st := s.state.Load()
 	req := request{w: w, r: r, state: st, arrived: time.Now()}
 	req.wire = wireReader{w: w, body: r.Body, timeout: st.Limits.ReadTimeout.Std()}
+	req.wire.deadline = req.arrived.Add(req.wire.timeout)
 	if r.ContentLength == 0 {
 		req.wire.err = io.EOF
 	}
@@ -53,9 +54,13 @@ func header(r *http.Request, name string) string {
 // source describes the body as it is sent.
 func (req *request) source() ingest.Source {
 	return ingest.Source{
-		Reader: &req.wire, Size: max(req.r.ContentLength, 0), Encoding: header(req.r, "Content-Encoding"), Arrived: req.arrived,
+		Reader: &req.wire, Interrupter: &req.wire, Size: max(req.r.ContentLength, 0),
+		Encoding: header(req.r, "Content-Encoding"), Arrived: req.arrived,
 	}
 }
+
+// trust lets a caller whose credentials have been checked take any time over the body, while it keeps sending.
+func (req *request) trust() { req.wire.deadline = time.Time{} }
 
 func (req *request) closeBody() {
 	if req.body != nil {
@@ -127,7 +132,9 @@ type wireReader struct {
 	body io.Reader
 	// timeout is how long one read may take. At 0, reads leave the connection's deadline alone.
 	timeout time.Duration
-	err     error
+	// deadline, unless it is zero, is when all reads must have ended.
+	deadline time.Time
+	err      error
 }
 
 func (w *wireReader) ended() bool { return w.err == io.EOF } //nolint:errorlint // only a bare EOF is the end
@@ -137,7 +144,9 @@ func (w *wireReader) Read(p []byte) (n int, _ error) {
 	if w.err != nil {
 		return 0, w.err
 	}
-	if w.timeout > 0 {
+	if !w.deadline.IsZero() {
+		setReadDeadline(w.w, w.deadline)
+	} else if w.timeout > 0 {
 		setReadDeadline(w.w, time.Now().Add(w.timeout))
 	}
 	switch n, w.err = w.body.Read(p); {
@@ -149,6 +158,9 @@ func (w *wireReader) Read(p []byte) (n int, _ error) {
 	}
 	return n, w.err
 }
+
+// Interrupt ends the read that is under way.
+func (w *wireReader) Interrupt() { setReadDeadline(w.w, time.Now()) }
 
 func setReadDeadline(w http.ResponseWriter, deadline time.Time) {
 	_ = http.NewResponseController(w).SetReadDeadline(deadline) // the read that follows fails too

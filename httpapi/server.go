@@ -27,6 +27,7 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/rs/zerolog"
 
+	"github.com/chproxy-wal/chproxy-wal/internal/budget"
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse/catalog"
 	"github.com/chproxy-wal/chproxy-wal/internal/config"
@@ -58,7 +59,7 @@ type Shipper interface {
 	Resend(table segment.Table, since time.Duration) (report.Moved, error)
 }
 
-// Options are what a Server works with. All are required.
+// Options are what a Server works with. All but Memory are required.
 type Options struct {
 	Config  *config.Config
 	Store   *wal.Store
@@ -67,6 +68,8 @@ type Options struct {
 	Shipper Shipper
 	Metrics *metrics.Metrics
 	Log     zerolog.Logger
+	// Memory is limits.max_in_flight, if the listeners share it.
+	Memory *budget.Memory
 }
 
 // Server is an http.Handler. It sets its own deadlines for reading bodies and writing replies.
@@ -114,7 +117,7 @@ func New(o Options) (*Server, error) {
 		return nil, err
 	}
 	s.core = ingest.New(ingest.Options{
-		Config: o.Config, Store: o.Store, Catalog: o.Catalog, Cluster: o.Cluster, Logins: s.logins, Metrics: o.Metrics,
+		Config: o.Config, Store: o.Store, Catalog: o.Catalog, Cluster: o.Cluster, Logins: s.logins, Metrics: o.Metrics, Memory: o.Memory,
 	})
 	s.streamsEnd, s.endStreams = context.WithCancel(context.Background())
 	s.idleQueries.New = func() any { return &query{scratch: make([]byte, 0, 4<<10)} }

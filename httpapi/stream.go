@@ -49,7 +49,7 @@ func (s *Server) serveStream(req *request, params url.Values, insert *ingest.Car
 		return err
 	}
 	stream, err := insert.OpenStream(r.Context(), ingest.StreamOptions{
-		Source: &req.wire, Encoding: header(r, "Content-Encoding"), Name: name, Stop: s.streamsEnd.Done(),
+		Source: &req.wire, Interrupter: &req.wire, Encoding: header(r, "Content-Encoding"), Name: name, Stop: s.streamsEnd.Done(),
 	})
 	if err != nil {
 		return err

@@ -60,6 +60,9 @@ func (m Meta) Uncounted() bool {
 // Batch collects one request's data, compressing it as it grows.
 type Batch struct {
 	Meta
+	// OnStored, if set, is called when the batch is on disk and a wait for its delivery begins. From
+	// then on only its Meta is used.
+	OnStored func()
 	// frames is the data compressed so far, and tail the rest.
 	frames, tail []byte
 }

@@ -59,6 +59,9 @@ func (q *Queue) Append(ctx context.Context, layout *segment.Layout, b *segment.B
 		case original.state() == keyFree && mode == Durable:
 			return p.receipt, nil
 		case original.state() == keyFree:
+			if b.OnStored != nil {
+				b.OnStored()
+			}
 			return q.await(ctx, p.waiter, p.receipt, mode)
 		}
 		// If the original turns out to be damaged while this repeat waits, the repeat takes its place.

@@ -11,6 +11,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/chproxy-wal/chproxy-wal/httpapi"
+	"github.com/chproxy-wal/chproxy-wal/internal/budget"
 	"github.com/chproxy-wal/chproxy-wal/internal/config"
 	"github.com/chproxy-wal/chproxy-wal/internal/listen"
 )
@@ -37,13 +38,15 @@ func (c *serveCommand) Run() error {
 	if err != nil {
 		return err
 	}
+	memory := budget.NewMemory(int64(cfg.Limits.MaxInFlight))
+	limiter := listen.NewLimiter(cfg.Limits.MaxConnections, limitRuntimeMemory(cfg.Limits.MaxInFlight))
 	api, err := httpapi.New(httpapi.Options{
-		Config: cfg, Store: b.store, Catalog: b.catalog, Cluster: b.cluster, Shipper: b.shipper, Metrics: b.metrics, Log: log,
+		Config: cfg, Store: b.store, Catalog: b.catalog, Cluster: b.cluster, Shipper: b.shipper, Metrics: b.metrics, Log: log, Memory: memory,
 	})
 	if err != nil {
 		return errors.Join(err, b.stop())
 	}
-	server, err := listen.Serve(cfg, api, log)
+	server, err := listen.Serve(cfg, api, limiter, memory, log)
 	if err != nil {
 		return errors.Join(err, b.stop())
 	}

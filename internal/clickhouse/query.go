@@ -100,7 +100,13 @@ func (e *Endpoint) newRequest(ctx context.Context, params url.Values, body io.Re
 	if as != nil {
 		account = *as
 	}
-	request.SetBasicAuth(account.User, account.Password)
+	if strings.Contains(account.User, ":") {
+		// In Basic authentication the rest of the name would pass for a part of the password.
+		request.Header.Set("X-ClickHouse-User", account.User)
+		request.Header.Set("X-ClickHouse-Key", account.Password)
+	} else {
+		request.SetBasicAuth(account.User, account.Password)
+	}
 	request.Header.Set("User-Agent", "chproxy-wal")
 	return request, nil
 }

@@ -11,9 +11,12 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ClickHouse/ch-go/proto"
+
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
 	"github.com/chproxy-wal/chproxy-wal/internal/config"
 	"github.com/chproxy-wal/chproxy-wal/internal/format"
+	"github.com/chproxy-wal/chproxy-wal/internal/format/statement"
 	"github.com/chproxy-wal/chproxy-wal/internal/ingest/auth"
 	"github.com/chproxy-wal/chproxy-wal/segment"
 )
@@ -35,9 +38,54 @@ type admission struct {
 	profile map[string]string
 	// until is when to ask the server again. It is zero if the server was not asked.
 	until time.Time
+	// cancellations is the count of auth.Logins from before the server's approval was looked up.
+	cancellations uint64
 }
 
-func (a *admission) expired() bool { return !a.until.IsZero() && time.Now().After(a.until) }
+func (c *Core) expired(a *admission) bool {
+	return !a.until.IsZero() && (time.Now().After(a.until) || a.cancellations != c.logins.Cancellations())
+}
+
+// Authenticate returns nil if the caller is known to the configuration or to ClickHouse, which it
+// asks only about credentials that it has not seen. It says nothing about rights: it is what must
+// hold before a request may cost more than a little.
+func (c *Core) Authenticate(who *Caller) error {
+	who, err := c.current(who)
+	if err != nil || who.kind != user || who.mayBeProducer(func(config.Producer) bool { return true }) {
+		return err
+	}
+	return c.logins.Authenticate(who.claim.Credentials, func(ctx context.Context) (auth.Profile, error) {
+		_, err := c.ask(ctx, who, "SELECT 1", url.Values{})
+		if clickhouse.Code(err) == proto.ErrSyntaxError {
+			err = nil // the server knows the caller, whose profile has another dialect
+		}
+		return auth.Profile{}, err
+	})
+}
+
+// mayBeProducer reports whether a producer that has no token, and passes the test, stands in for the caller.
+func (who *Caller) mayBeProducer(test func(config.Producer) bool) bool {
+	return who.claim.Local && who.claim.Anonymous() && slices.ContainsFunc(who.state.Producers, func(p config.Producer) bool {
+		return p.Token == "" && test(p)
+	})
+}
+
+// NoteRefusal tells the core of the server's exception for a statement that ran under the
+// caller's credentials, so that no older approval admits in an outage what it has just refused.
+func (c *Core) NoteRefusal(who *Caller, head *statement.Statement, code proto.Error) {
+	switch {
+	case who.kind != user:
+	case clickhouse.Has(code, clickhouse.WrongCredentials), code == proto.ErrUserExpired:
+		c.logins.Revoke(who.claim.Credentials)
+	case head.Kind == statement.Insert && deniesInsert(code):
+		c.logins.CancelTable(who.claim.User, auth.Table{Database: cmp.Or(head.Database, who.claim.Database), Name: head.Table})
+	}
+}
+
+// deniesInsert reports whether a code can mean that the caller may no longer write to a table at all.
+func deniesInsert(code proto.Error) bool {
+	return code == proto.ErrAccessDenied || code == proto.ErrDatabaseAccessDenied || code == proto.ErrReadonly
+}
 
 // admit decides whether a caller may insert.
 func (c *Core) admit(who *Caller, scope insertScope) (admission, error) {
@@ -52,22 +100,21 @@ func (c *Core) admit(who *Caller, scope insertScope) (admission, error) {
 		return admission{table: table, kind: producer}, nil
 	case who.kind == producer:
 		return admission{}, Denied.Errorf("Producer %q may not insert into %s", who.producer.Name, table)
-	case who.claim.Local && who.claim.Anonymous() && slices.ContainsFunc(who.state.Producers, func(p config.Producer) bool {
-		return p.Token == "" && p.Allows(table.String())
-	}):
+	case who.mayBeProducer(func(p config.Producer) bool { return p.Allows(table.String()) }):
 		return admission{table: table, kind: producer}, nil
 	}
 
-	ttl := who.state.Auth.CacheTTL.Std()
-	profile, err := c.logins.Check(who.claim.Credentials, fmt.Sprintf("profile %q", who.claim.Roles), ttl, func(ctx context.Context) (auth.Profile, error) {
+	ttl, cancellations := who.state.Auth.CacheTTL.Std(), c.logins.Cancellations()
+	profile, err := c.logins.Check(who.claim.Credentials, auth.Scope{Text: fmt.Sprintf("profile %q", who.claim.Roles)}, ttl, func(ctx context.Context) (auth.Profile, error) {
 		return c.askProfile(ctx, who)
 	})
 	if err != nil {
 		return admission{}, err
 	}
 	scope.table.Database = cmp.Or(scope.table.Database, profile.Database)
-	question := func(columns []string) string {
-		return fmt.Sprintf("insert %q %q %q %q", who.claim.Roles, scope.table, columns, flatten(scope.settings))
+	question := func(columns []string) auth.Scope {
+		text := fmt.Sprintf("insert %q %q %q %q", who.claim.Roles, scope.table, columns, flatten(scope.settings))
+		return auth.Scope{Text: text, Table: auth.Table(scope.table)}
 	}
 	grant, err := c.logins.Check(who.claim.Credentials, question(scope.columns), ttl, func(ctx context.Context) (auth.Profile, error) {
 		return auth.Profile{}, c.insertNothing(ctx, who, scope, "Values")
@@ -77,8 +124,11 @@ func (c *Core) admit(who *Caller, scope insertScope) (admission, error) {
 		grant, err = c.logins.Check(who.claim.Credentials, question(nil), ttl, func(context.Context) (auth.Profile, error) {
 			return auth.Profile{}, auth.ErrNoAnswer
 		})
+	} else if err != nil && len(scope.columns) > 0 && clickhouse.Code(err) != proto.ErrNoSuchColumnInTable {
+		// That approval would stand in for the refused one. A missing column is refused in an outage too.
+		c.logins.Cancel(who.claim.Credentials, question(nil))
 	}
-	return admission{table: scope.table, kind: user, profile: profile.Settings, until: grant.Until}, err
+	return admission{table: scope.table, kind: user, profile: profile.Settings, until: grant.Until, cancellations: cancellations}, err
 }
 
 // insertNothing has the server judge the caller, the table, the columns and the settings. Unlike
@@ -93,6 +143,7 @@ func (c *Core) insertNothing(ctx context.Context, who *Caller, scope insertScope
 		params.Set(name, value)
 	}
 	_, err := c.ask(ctx, who, sql+" FORMAT "+clickhouse.QuoteName(formatName)+"\n", params)
+	c.NoteRefusal(who, &statement.Statement{Kind: statement.Insert, Database: scope.table.Database, Table: scope.table.Name}, clickhouse.Code(err))
 	return err
 }
 
@@ -155,7 +206,7 @@ func (c *Core) ask(ctx context.Context, who *Caller, sql string, params url.Valu
 		return nil, auth.ErrNoAnswer
 	case clickhouse.Has(exception.Code, clickhouse.Overload):
 		return nil, fmt.Errorf("%w: it answers with code %d", auth.ErrNoAnswer, exception.Code)
-	case clickhouse.Has(exception.Code, clickhouse.WrongCredentials):
+	case clickhouse.Has(exception.Code, clickhouse.WrongCredentials), exception.Code == proto.ErrUserExpired:
 		return nil, errors.Join(auth.ErrWrongCredentials, err)
 	}
 	return nil, err

@@ -22,7 +22,10 @@ func contentKey(b *Body, dataAt int, s *segment.Statement) (segment.Key, error) 
 // appendBody stores the batch that was made of a body, and waits as long as its ack requires. A
 // nil error means that the batch is on disk, whether or not that wait ran out.
 func (c *Core) appendBody(ctx context.Context, queue *wal.Queue, layout *segment.Layout, b *Body, wait time.Duration) (wal.Receipt, error) {
-	b.closeText()
+	if b.work.lacks > 0 {
+		return wal.Receipt{}, errNoMemory // or the next attempt would store the batch again
+	}
+	b.keepOnlyBatch()
 	mode := wal.Durable
 	switch {
 	case wait > 0:
@@ -32,7 +35,7 @@ func (c *Core) appendBody(ctx context.Context, queue *wal.Queue, layout *segment
 		mode, wait = wal.Answered, c.state.Load().Shipping.VerdictTimeout.Std()
 	}
 	if mode != wal.Durable {
-		b.memory.shrink(int64(b.batch.Held())) // the wait may be long
+		b.batch.OnStored = b.keepNothing
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, wait)
 		defer cancel()

@@ -3,9 +3,12 @@ package ingest
 import (
 	"context"
 	"crypto/sha256"
+	"errors"
 	"io"
 	"time"
 
+	"github.com/chproxy-wal/chproxy-wal/internal/budget"
+	"github.com/chproxy-wal/chproxy-wal/internal/config"
 	"github.com/chproxy-wal/chproxy-wal/internal/format/body"
 	"github.com/chproxy-wal/chproxy-wal/segment"
 )
@@ -13,6 +16,9 @@ import (
 // Source is a request's data as it is sent.
 type Source struct {
 	Reader io.Reader
+	// Interrupter ends a read of Reader, when the sender is slow and others need what it holds. It
+	// may be nil if Reader waits for nobody.
+	Interrupter budget.Interrupter
 	// Size is the number of bytes that Reader will give, or 0 if that is not known.
 	Size int64
 	// Prefix is plain text that comes before the decoded data.
@@ -20,75 +26,79 @@ type Source struct {
 	// Encoding, Blocks and SkipChecksums say how the data is compressed. See body.Options.
 	Encoding              string
 	Blocks, SkipChecksums bool
+	// Expanded means that the front end has decompressed the data, so that limits.max_body does not apply.
+	Expanded bool
 	// Arrived is when the request began; the zero time means now. It fills a DEFAULT now().
 	Arrived time.Time
 }
 
-// Body is a request's decoded text, and the memory that the request holds. It keeps what has been
-// read, so a front end can read the statement from it before it calls Write.
+// Body is a request's text, and the memory and scratch space that the request holds.
+//
+// A body is received whole, as it was sent, before any of it is decompressed or parsed as rows. So
+// the memory for that work is never held for a slow sender, and work that runs out of it can give
+// it all back, wait for its turn, and start again.
 type Body struct {
-	core    *Core
+	core *Core
+	// ctx is the request's. It is kept here because room is reserved inside Read and Write.
+	ctx     context.Context
+	limits  *config.Limits
 	arrived time.Time
-	// plainSize is the length of the text if that is known before it is read, or else 0.
-	plainSize int64
-	maxRow    int64
-
-	decoded body.Reader
-	text    prefixed
-	spool   body.Spool
+	// size is Source.Size.
+	size int64
 	// batch is what has been made of the text.
 	batch *segment.Batch
 
-	// memory covers the spool, the batch and the three counts below.
-	memory share
-	// decoderBytes are the decompressors' windows, unparsedBytes what has been read since the
-	// batch last grew, and sorterBytes what a careful insert holds beside the batch.
-	decoderBytes, unparsedBytes, sorterBytes int64
+	// statement, pages and scratch cover what Peek's caller keeps, and the body as it was sent.
+	statement, pages, scratch budget.Share
+	work                      workMemory
 
-	reusable
+	*reusable
 }
 
 // reusable is the part of a Body that outlives a request, because making it would allocate.
 type reusable struct {
+	sender         budget.Sender
+	text           body.Text
 	reserveDecoder func(int64) error
-	scratchFile    func() (body.File, error)
+	reserveParser  func(int) error
 	copyBuffer     []byte
 }
 
 func newBody(c *Core) *Body {
-	b := &Body{core: c}
+	b := &Body{core: c, reusable: &reusable{copyBuffer: make([]byte, 4<<10)}}
 	b.reserveDecoder = func(bytes int64) error {
-		b.decoderBytes += bytes
+		b.work.decoder += bytes
 		return b.reserve()
 	}
-	b.scratchFile = func() (body.File, error) { return c.store.Scratch() }
-	b.copyBuffer = make([]byte, 4<<10)
+	b.reserveParser = func(bytes int) error {
+		b.work.parser += int64(bytes)
+		return b.reserve()
+	}
 	return b
 }
 
-// OpenBody prepares to read src within the limits. The caller must close the body.
+// OpenBody prepares to read src within the limits. It reads and reserves nothing yet. The caller
+// must close the body.
 func (c *Core) OpenBody(ctx context.Context, src Source) (*Body, error) {
 	limits := &c.state.Load().Limits
-	if src.Size > int64(limits.MaxBody) {
+	maxSent := int64(limits.MaxBody)
+	if src.Expanded {
+		maxSent = 0
+	} else if src.Size > maxSent {
 		return nil, TooLarge.Errorf("The body has %d bytes, and limits.max_body is %s", src.Size, limits.MaxBody)
 	}
 	b, _ := c.idleBodies.Get().(*Body)
-	b.arrived, b.maxRow, b.memory = src.Arrived, int64(limits.MaxRow), share{budget: c.memory, ctx: ctx}
+	b.ctx, b.limits, b.arrived, b.size = ctx, limits, src.Arrived, src.Size
 	if b.arrived.IsZero() {
 		b.arrived = time.Now()
 	}
-	if src.Encoding == "" && !src.Blocks && src.Size > 0 {
-		b.plainSize = int64(len(src.Prefix)) + src.Size
-	}
-	err := b.decoded.Reset(src.Reader, body.Options{
+	b.sender.Reset(src.Reader, src.Interrupter)
+	b.statement, b.scratch = c.memory.Heads.Share(&b.sender), c.scratch.Share(&b.sender)
+	b.pages, b.work.share = c.memory.Bodies.Share(nil), c.memory.Work.Share(nil)
+	err := b.text.Reset(src.Prefix, &b.sender, body.Options{
 		Encoding: src.Encoding, Blocks: src.Blocks, SkipChecksums: src.SkipChecksums,
-		MaxSent: int64(limits.MaxBody), MaxExpanded: int64(limits.MaxExpandedBody), Reserve: b.reserveDecoder,
-	})
-	if err == nil {
-		b.text = prefixed{src.Prefix, &b.decoded}
-		b.spool.Reset(&b.text, b.scratchFile)
-		err = b.reserve()
-	}
+		MaxSent: maxSent, MaxExpanded: int64(limits.MaxExpandedBody), Reserve: b.reserveDecoder,
+	}, storage{b})
 	if err != nil {
 		b.Close()
 		return nil, err
@@ -96,23 +106,81 @@ func (c *Core) OpenBody(ctx context.Context, src Source) (*Body, error) {
 	return b, nil
 }
 
-// Read reads the text.
-func (b *Body) Read(p []byte) (int, error) {
-	n, err := b.spool.Read(p)
-	b.unparsedBytes += int64(n)
-	if refused := b.reserve(); refused != nil {
-		return 0, refused
+// errLongStatement makes Peek start again, with room for the longest statement.
+var errLongStatement = errors.New("the statement is long")
+
+// Peek has read look at the text from its start, for a statement or a form's fields. read may be
+// called more than once, must pass on its reader's error, and may keep about 1 MiB of the text
+// until the body is closed. Call Authenticate first, unless the body is small and plain.
+func (b *Body) Peek(read func(io.Reader) error) error {
+	if b.text.Compressed() {
+		if err := b.text.Receive(); err != nil {
+			return err
+		}
 	}
-	return n, err
+	attempt := func() error {
+		b.rewind(0)
+		return read(peeker{b})
+	}
+	err := b.withMemory(attempt)
+	if !errors.Is(err, errLongStatement) {
+		return err
+	}
+	b.dropWork()
+	memory := b.core.memory
+	if err := b.statement.Wait(b.ctx, memory.HeadShare(budget.LongestHead), turnTimeout); err != nil {
+		return memoryError(err)
+	}
+	err = b.withMemory(attempt)
+	b.statement.Shrink(memory.HeadShare(b.text.Offset()))
+	return err
+}
+
+// peeker reads a body's text, past budget.FreeHead only if the body has a share for that.
+type peeker struct{ *Body }
+
+func (p peeker) Read(dst []byte) (int, error) {
+	if p.statement.Size() == 0 {
+		room := budget.FreeHead - p.text.Offset()
+		if room <= 0 {
+			return 0, errLongStatement
+		}
+		dst = dst[:min(int64(len(dst)), room)]
+	}
+	return p.text.Read(dst)
 }
 
 // PassOn returns the text from an offset that has been read, for a request that is not queued.
-// The body keeps nothing more, and can only be closed afterwards.
-func (b *Body) PassOn(offset int) io.Reader {
+// The body keeps nothing more, and can only be closed afterwards. Call Authenticate first, unless
+// the body is small and plain.
+func (b *Body) PassOn(offset int) (io.Reader, error) {
+	if b.text.Compressed() {
+		if err := b.text.Receive(); err != nil {
+			return nil, err
+		}
+	}
 	b.dropBatch()
-	b.spool.Rewind(int64(offset))
-	b.spool.Forget()
-	return &b.spool
+	b.rewind(offset)
+	b.work.parser, b.work.once = 0, true
+	b.work.share.Shrink(b.work.decoder)
+	b.text.Forget()
+	return &passer{body: b}, nil
+}
+
+// passer frees a body's text at its end, since the reply may be long in coming.
+type passer struct {
+	body *Body
+	err  error
+}
+
+func (p *passer) Read(dst []byte) (n int, _ error) {
+	if p.err == nil {
+		if n, p.err = p.body.text.Read(dst); p.err != nil {
+			p.body.closeText()
+			p.body.work.share.Shrink(0)
+		}
+	}
+	return n, p.err
 }
 
 // Progress returns the rows parsed and the bytes taken from the source so far.
@@ -120,30 +188,40 @@ func (b *Body) Progress() (rows int, sent int64) {
 	if b.batch != nil {
 		rows = b.batch.Rows
 	}
-	return rows, b.decoded.Sent()
+	return rows, b.text.Sent()
 }
 
-// Close frees the body's memory. The body must not be used again, not even to close it.
+// Close frees all that the body holds. The body must not be used again, not even to close it.
 func (b *Body) Close() {
 	b.closeText()
-	b.dropBatch()
-	b.memory.shrink(0)
+	b.dropWork()
+	b.statement.Shrink(0)
+	b.sender.Reset(nil, nil)
 	*b = Body{core: b.core, reusable: b.reusable}
 	b.core.idleBodies.Put(b)
 }
 
 // closeText frees all that was needed for reading.
 func (b *Body) closeText() {
-	_ = b.spool.Close() // the file was only scratch
-	_ = b.decoded.Close()
-	b.decoderBytes = 0
+	_ = b.text.Close() // the file was only scratch
+	b.work.decoder = 0
+	b.pages.Shrink(0)
+	b.scratch.Shrink(0)
+}
+
+func (b *Body) rewind(offset int) {
+	if !b.text.KeepsDecoder() {
+		b.work.decoder = 0
+	}
+	b.text.Rewind(int64(offset))
 }
 
 // restart goes back to an offset in the text, and starts an empty batch.
-func (b *Body) restart(offset int) {
-	b.spool.Rewind(int64(offset))
+func (b *Body) restart(offset int) error {
+	b.rewind(offset)
 	b.dropBatch()
-	b.batch, b.unparsedBytes = segment.NewBatch(), 0
+	b.batch, b.work.parser = segment.NewBatch(), 0
+	return b.reserve()
 }
 
 func (b *Body) dropBatch() {
@@ -155,8 +233,8 @@ func (b *Body) dropBatch() {
 
 // again reads the text once more, from an offset on.
 func (b *Body) again(offset int) io.Reader {
-	b.spool.Rewind(int64(offset))
-	return &b.spool
+	b.rewind(offset)
+	return &b.text
 }
 
 // hash returns the SHA-256 of the text from an offset on.
@@ -166,37 +244,28 @@ func (b *Body) hash(offset int) ([]byte, error) {
 	return hash.Sum(nil), err
 }
 
-// reserve makes the body's share of the memory cover what it holds.
-func (b *Body) reserve() error {
-	need := b.decoderBytes + min(b.unparsedBytes, b.maxRow) + b.sorterBytes + int64(b.spool.Held())
-	if b.batch != nil {
-		need += int64(b.batch.Held())
+// checkRowBytes limits what a body becomes: a short value can fill a wide column.
+func (b *Body) checkRowBytes(size int) error {
+	if int64(size) > int64(b.limits.MaxExpandedBody) {
+		return TooLarge.Errorf("The rows take more than the %s of limits.max_expanded_body in the table's types; send fewer at a time", b.limits.MaxExpandedBody)
 	}
-	return b.memory.cover(need)
+	return nil
 }
 
-// batchWriter fills a body's batch, within the body's share of the memory.
+// batchWriter fills a body's batch, within the limits.
 type batchWriter struct{ body *Body }
 
 func (w batchWriter) Write(p []byte) (int, error) {
-	n, err := w.body.batch.Write(p)
-	if w.body.unparsedBytes = 0; err == nil {
-		err = w.body.reserve()
+	b := w.body
+	if err := b.checkRowBytes(b.batch.Size + len(p)); err != nil {
+		return 0, err
 	}
-	return n, err
-}
-
-// prefixed is io.MultiReader for a string and a reader, without the allocations.
-type prefixed struct {
-	prefix string
-	rest   io.Reader
-}
-
-func (r *prefixed) Read(p []byte) (int, error) {
-	if r.prefix == "" {
-		return r.rest.Read(p)
+	for rest := p; len(rest) > 0; {
+		n, _ := b.batch.Write(rest[:min(len(rest), writeStep)]) // never fails
+		if err := b.reserve(); err != nil {
+			return 0, err
+		}
+		rest = rest[n:]
 	}
-	n := copy(p, r.prefix)
-	r.prefix = r.prefix[n:]
-	return n, nil
+	return len(p), nil
 }

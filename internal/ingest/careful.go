@@ -1,6 +1,7 @@
 package ingest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -21,7 +22,7 @@ var errSchemaChanged = errors.New("the table has changed")
 
 // CarefulOptions say how the careful reader reads a request, and what becomes of the rows.
 type CarefulOptions struct {
-	// Reader's Limits, User, StopAtBad and NonUTF8IsBad are set by this package.
+	// Reader's Limits, User, Reserve, StopAtBad and NonUTF8IsBad are set by this package.
 	Reader careful.Options
 	// Hint is added to a refusal that names rows.
 	Hint string
@@ -101,7 +102,22 @@ func (in *CarefulInsert) layout() *segment.Layout {
 // Write stores the body's good rows as one batch. A nil error means that they are on disk, even
 // if the wait for their delivery ran out.
 func (in *CarefulInsert) Write(ctx context.Context, b *Body, o WriteOptions) (ack report.Ack, err error) {
+	if err := b.text.Receive(); err != nil {
+		return ack, err
+	}
+	err = b.withMemory(func() (err error) {
+		ack, err = in.write(ctx, b, o)
+		return err
+	})
+	return ack, err
+}
+
+func (in *CarefulInsert) write(ctx context.Context, b *Body, o WriteOptions) (ack report.Ack, err error) {
 	rows := &sorter{options: in.options}
+	rows.reserve = func() error {
+		b.work.parser = rows.held()
+		return b.reserve()
+	}
 	defer rows.dropBad()
 	if err = in.read(ctx, b, rows, true); errors.Is(err, errSchemaChanged) {
 		err = in.read(ctx, b, rows, false)
@@ -132,15 +148,18 @@ func (in *CarefulInsert) Write(ctx context.Context, b *Body, o WriteOptions) (ac
 // read sorts the whole body into new batches. With mayRefresh, the first row that does not fit the
 // schema has it checked, and a newer one ends the reading with errSchemaChanged.
 func (in *CarefulInsert) read(ctx context.Context, b *Body, rows *sorter, mayRefresh bool) error {
-	b.restart(0)
+	if err := b.restart(0); err != nil {
+		return err
+	}
 	if err := rows.start(in.schema); err != nil {
 		return err
 	}
 	step := readSize
-	if 0 < b.plainSize && b.plainSize < readSize {
-		step = int(b.plainSize) + 1 // one more, to see the end in the same read
+	if !b.text.Compressed() && b.text.Sent() < readSize {
+		step = int(b.text.Sent()) + 1 // one more, to see the end in the same read
 	}
-	for chunk, err := range rows.text.Chunks(&b.spool, step, b.arrived) {
+	rowBytes := 0
+	for chunk, err := range rows.text.Chunks(&b.text, step, b.arrived) {
 		if mayRefresh && misfits(chunk, err) {
 			mayRefresh = false
 			if fresh := in.newerSchema(ctx); fresh != nil {
@@ -149,8 +168,8 @@ func (in *CarefulInsert) read(ctx context.Context, b *Body, rows *sorter, mayRef
 			}
 		}
 		rows.take(chunk, b.batch)
-		b.sorterBytes = rows.held()
-		if refused := b.reserve(); refused != nil {
+		rowBytes += len(chunk.Data)
+		if refused := cmp.Or(b.checkRowBytes(rowBytes), rows.reserve()); refused != nil {
 			return refused
 		}
 		if err != nil || rows.seenEnough() {
@@ -172,6 +191,7 @@ func (in *CarefulInsert) store(ctx context.Context, b *Body, rows *sorter, wait 
 			return wal.Receipt{}, err
 		}
 	}
+	rows.release()
 	// A batch without rows is worth storing only for the key of those that were set aside.
 	if b.batch.Rows == 0 && !repeat && (rows.badCount == 0 || origin == "") {
 		return wal.Receipt{Delivered: wait > 0}, nil

@@ -6,8 +6,10 @@
 //
 //	caller, err := core.Identify(claim)                // who is calling, with which settings
 //	insert, err := core.Prepare(ctx, caller, head)     // whether they may, and how the data is read
-//	body, err := core.OpenBody(ctx, source)            // the data, and its share of the memory
+//	body, err := core.OpenBody(ctx, source)            // the data, not read yet
 //	receipt, err := insert.Write(ctx, body, options)   // returns after the fsync
+//
+// A front end that must read more than a small request to find the statement calls Authenticate first.
 //
 // PrepareCareful is Prepare for the careful reader, whose inserts can also be streams. AsError
 // gives any error of this package a kind and a ClickHouse code, from which a front end makes its reply.
@@ -27,6 +29,7 @@ import (
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
+	"github.com/chproxy-wal/chproxy-wal/internal/budget"
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse/catalog"
 	"github.com/chproxy-wal/chproxy-wal/internal/config"
@@ -62,6 +65,8 @@ type Options struct {
 	// Logins may be nil if only the proxy's own account and producers call.
 	Logins  *auth.Logins
 	Metrics *metrics.Metrics
+	// Memory is shared with the listeners. If it is nil, the core makes its own.
+	Memory *budget.Memory
 }
 
 // Core is the state that all front ends share.
@@ -72,7 +77,9 @@ type Core struct {
 	logins  *auth.Logins
 	metrics *metrics.Metrics
 
-	memory     *budget
+	memory *budget.Memory
+	// scratch is the part of the disk quota that bodies may take while they are received.
+	scratch    *budget.Budget
 	idleBodies sync.Pool
 	state      atomic.Pointer[state]
 }
@@ -90,7 +97,10 @@ type state struct {
 func New(o Options) *Core {
 	c := &Core{
 		store: o.Store, catalog: o.Catalog, cluster: o.Cluster, logins: o.Logins, metrics: o.Metrics,
-		memory: newBudget(int64(o.Config.Limits.MaxInFlight)),
+		memory: o.Memory, scratch: budget.New(int64(o.Config.Storage.MaxDisk) / 2),
+	}
+	if c.memory == nil {
+		c.memory = budget.NewMemory(int64(o.Config.Limits.MaxInFlight))
 	}
 	c.idleBodies.New = func() any { return newBody(c) }
 	c.Reload(o.Config)
@@ -102,6 +112,9 @@ func (c *Core) Reload(cfg *config.Config) {
 	routes, _ := lru.New[digest, *route](maxCachedRoutes) // fails only for a size below 1
 	c.state.Store(&state{Config: cfg, routes: routes})
 }
+
+// Memory is for a front end's own buffers.
+func (c *Core) Memory() *budget.Memory { return c.memory }
 
 // Ready returns why rows cannot be stored now, or nil. That does not depend on ClickHouse.
 func (c *Core) Ready() error { return c.store.Ready() }

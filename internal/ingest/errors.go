@@ -7,6 +7,7 @@ import (
 
 	"github.com/ClickHouse/ch-go/proto"
 
+	"github.com/chproxy-wal/chproxy-wal/internal/budget"
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse/catalog"
 	"github.com/chproxy-wal/chproxy-wal/internal/format"
@@ -135,11 +136,13 @@ func AsError(err error) *Error {
 	}
 	switch {
 	case errors.Is(err, auth.ErrNoAnswer):
-		return Unreachable.Errorf("These credentials have not been checked for this insert yet, and %v", err)
+		return Unreachable.Errorf("These credentials have not been checked for this request yet, and %v", err)
 	case errors.Is(err, catalog.ErrUnavailable):
 		return Unreachable.Errorf("%v", err)
 	case errors.Is(err, body.ErrTooLarge), errors.Is(err, format.ErrLimit):
 		return TooLarge.Errorf("%v; see [limits] in the proxy's configuration", err)
+	case errors.Is(err, budget.ErrSlowSender):
+		return Busy.Errorf("The body came slowly while other requests needed the memory or disk space that it held")
 	case errors.Is(err, body.ErrCutOff):
 		return CutOff.Errorf("%v", err)
 	case errors.Is(err, body.ErrCorrupt):

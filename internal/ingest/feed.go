@@ -1,9 +1,11 @@
 package ingest
 
 import (
+	"context"
 	"io"
 	"sync"
 
+	"github.com/chproxy-wal/chproxy-wal/internal/budget"
 	"github.com/chproxy-wal/chproxy-wal/internal/format/body"
 )
 
@@ -13,7 +15,7 @@ type feed struct {
 	decoded body.Reader
 	// memory covers held, which is the buffer and the decompressor's window. It is apart from the
 	// stream's share because another goroutine grows it.
-	memory share
+	memory budget.Share
 	held   int64
 
 	// The receiver of a part sends on taken when it no longer needs the text.
@@ -30,22 +32,21 @@ type part struct {
 }
 
 // newFeed reads nothing yet.
-func newFeed(src io.Reader, encoding string, memory share) (*feed, error) {
+func newFeed(ctx context.Context, src io.Reader, encoding string, memory budget.Share) (*feed, error) {
 	f := &feed{memory: memory, parts: make(chan part), taken: make(chan struct{}, 1), stopped: make(chan struct{})}
-	err := f.decoded.Reset(src, body.Options{Encoding: encoding, Reserve: f.reserve})
+	reserve := func(bytes int64) error {
+		f.held += bytes
+		return memoryError(f.memory.Wait(ctx, f.held, growTimeout))
+	}
+	err := f.decoded.Reset(src, body.Options{Encoding: encoding, Reserve: reserve})
 	if err == nil {
-		err = f.reserve(readSize)
+		err = reserve(readSize)
 	}
 	if err != nil {
 		f.close()
 		return nil, err
 	}
 	return f, nil
-}
-
-func (f *feed) reserve(bytes int64) error {
-	f.held += bytes
-	return f.memory.cover(f.held)
 }
 
 func (f *feed) start() {
@@ -71,5 +72,5 @@ func (f *feed) close() {
 	close(f.stopped)
 	f.running.Wait()
 	_ = f.decoded.Close() // never fails
-	f.memory.shrink(0)
+	f.memory.Shrink(0)
 }

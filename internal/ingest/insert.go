@@ -61,7 +61,18 @@ func (c *Core) Prepare(ctx context.Context, who *Caller, head statement.Statemen
 // Write stores the body's text, from the statement's Data offset on, as one batch. A nil error
 // means that the batch is on disk, even if the wait for its delivery ran out. The error may be a
 // *DirectError, after which the body can still be passed on.
-func (in *Insert) Write(ctx context.Context, b *Body, o WriteOptions) (Receipt, error) {
+func (in *Insert) Write(ctx context.Context, b *Body, o WriteOptions) (receipt Receipt, err error) {
+	if err := b.text.Receive(); err != nil {
+		return Receipt{}, err
+	}
+	err = b.withMemory(func() (err error) {
+		receipt, err = in.write(ctx, b, o)
+		return err
+	})
+	return receipt, err
+}
+
+func (in *Insert) write(ctx context.Context, b *Body, o WriteOptions) (Receipt, error) {
 	result, err := in.transcode(b, &o)
 	if in.route.schema != nil && in.suggestsNewSchema(result, err) {
 		if fresh, failure := in.core.catalog.Refresh(ctx, in.route.table); failure == nil && fresh != in.route.schema {
@@ -91,12 +102,14 @@ func (in *Insert) transcode(b *Body, o *WriteOptions) (format.Result, error) {
 	if in.route.plan == nil {
 		return format.Result{}, in.route.planErr
 	}
-	b.restart(in.head.Data)
+	if err := b.restart(in.head.Data); err != nil {
+		return format.Result{}, err
+	}
 	o.QueryID = queryIDFor(in.route.schema.Schema, o.QueryID)
-	result, err := in.route.plan.Transcode(batchWriter{b}, b, format.Request{
-		Time: b.arrived, User: in.who.userName(in.route.kind), QueryID: o.QueryID, Params: o.Parameters,
+	result, err := in.route.plan.Transcode(batchWriter{b}, &b.text, format.Request{
+		Time: b.arrived, User: in.who.userName(in.route.kind), QueryID: o.QueryID, Params: o.Parameters, Reserve: b.reserveParser,
 	})
-	b.batch.Rows = result.Rows
+	b.batch.Rows, b.work.parser = result.Rows, 0
 	return result, err
 }
 

@@ -105,7 +105,7 @@ func (c *Core) renewRoute(ctx context.Context, who *Caller, head *statement.Stat
 }
 
 func (c *Core) isCurrent(ctx context.Context, rt *route) bool {
-	if rt.expired() {
+	if c.expired(&rt.admission) {
 		return false
 	}
 	schema, err := c.catalog.Lookup(ctx, rt.table)

@@ -25,6 +25,9 @@ type sorter struct {
 	options CarefulOptions
 	reader  *careful.Reader
 	text    *careful.Buffer
+	// reserve makes the owner's share cover held. granted is what the reader has asked for.
+	reserve func() error
+	granted int64
 
 	// badCount counts all bad rows, and firstBad describes the first MaxBadRows.
 	badCount int
@@ -37,6 +40,10 @@ type sorter struct {
 // start begins at a body's first byte.
 func (s *sorter) start(table *catalog.Table) (err error) {
 	s.dropBad()
+	s.granted, s.options.Reader.Reserve = 0, func(bytes int) error {
+		s.granted += int64(bytes)
+		return s.reserve()
+	}
 	s.options.Reader.QueryID = queryIDFor(table.Schema, s.options.Reader.QueryID)
 	if s.reader, err = careful.NewReader(table.Schema, s.options.Reader); err != nil {
 		return BadArgument.Errorf("%v", err)
@@ -79,12 +86,14 @@ func (s *sorter) keepBad(text []byte) {
 }
 
 // held is the memory in use, without the batch of good rows.
-func (s *sorter) held() int64 {
-	held := s.text.Held()
+func (s *sorter) held() int64 { return s.granted + int64(s.text.Held()) + batchMemory(s.bad) }
+
+// release frees the memory, and keeps what is known about the bad rows.
+func (s *sorter) release() {
 	if s.bad != nil {
-		held += s.bad.Held()
+		s.bad.Release()
 	}
-	return int64(held)
+	s.reader, s.text, s.bad = nil, nil, nil
 }
 
 func (s *sorter) dropBad() {

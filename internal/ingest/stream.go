@@ -9,6 +9,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/chproxy-wal/chproxy-wal/internal/budget"
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse/catalog"
 	"github.com/chproxy-wal/chproxy-wal/internal/ops/report"
 	"github.com/chproxy-wal/chproxy-wal/segment"
@@ -26,6 +27,8 @@ const (
 // StreamOptions describe a body that may never end.
 type StreamOptions struct {
 	Source io.Reader
+	// Interrupter is that of an insert's Source.
+	Interrupter budget.Interrupter
 	// Encoding is how Source is compressed. See body.Options.
 	Encoding string
 	// Name lets a later request resume the stream. It may be empty.
@@ -58,7 +61,8 @@ type Stream struct {
 	insert   *CarefulInsert
 	feed     *feed
 	rows     sorter
-	memory   share
+	sender   budget.Sender
+	memory   budget.Share
 	reporter Reporter
 	stop     <-chan struct{}
 
@@ -92,9 +96,12 @@ func (in *CarefulInsert) Position(name string) int64 { return in.queue.Position(
 // OpenStream reads nothing yet. The caller must close the stream.
 func (in *CarefulInsert) OpenStream(ctx context.Context, o StreamOptions) (_ *Stream, err error) {
 	s := &Stream{
-		insert: in, rows: sorter{options: in.options}, memory: share{budget: in.core.memory, ctx: ctx},
+		insert: in, rows: sorter{options: in.options},
 		stop: o.Stop, gapEnd: math.MaxInt64, progress: report.Progress{DryRun: in.options.DryRun},
 	}
+	s.sender.Reset(o.Source, o.Interrupter)
+	s.memory = in.core.memory.Work.Share(&s.sender)
+	s.rows.reserve = func() error { return memoryError(s.memory.Wait(ctx, s.held(), growTimeout)) }
 	if o.Name != "" {
 		s.name = streamKey(o.Name)
 	}
@@ -110,7 +117,7 @@ func (in *CarefulInsert) OpenStream(ctx context.Context, o StreamOptions) (_ *St
 	if err := s.rows.start(in.schema); err != nil {
 		return nil, err
 	}
-	if s.feed, err = newFeed(o.Source, o.Encoding, share{budget: in.core.memory, ctx: ctx}); err != nil {
+	if s.feed, err = newFeed(ctx, &s.sender, o.Encoding, in.core.memory.Work.Share(&s.sender)); err != nil {
 		return nil, err
 	}
 	return s, nil
@@ -135,7 +142,7 @@ func (s *Stream) Run(ctx context.Context, from Resume, reporter Reporter) (repor
 // caller must see to it that the read ends.
 func (s *Stream) Close() {
 	s.rows.dropBad()
-	s.memory.shrink(0)
+	s.memory.Shrink(0)
 	s.feed.close()
 }
 
@@ -213,7 +220,7 @@ func (s *Stream) readAll(ctx context.Context) error {
 			s.reporter.Start()
 			// A stream that has gone quiet may stay so, and should hold little meanwhile.
 			s.rows.text.Shrink()
-			s.memory.shrink(s.rows.held())
+			s.memory.Shrink(s.rows.held())
 		case <-s.stop:
 			return ErrShuttingDown
 		}
@@ -247,32 +254,24 @@ func (s *Stream) parse(ctx context.Context, final bool) error {
 		}
 		s.consumed += int64(chunk.Used)
 		s.rows.take(chunk, s.batch)
-		if err := s.reserve(); err != nil {
-			return err
-		}
 		switch {
 		case unreadable != nil:
 			return unreadable
 		case s.rows.seenEnough(), s.rows.options.Reader.StopAtBad && s.rows.badCount > 0:
 			return s.rows.refusal(nil)
-		case s.isFull():
+		case s.isFull() || !s.memory.Grow(roundUp(s.held())):
+			// When memory is short, storing the batch is better than waiting with it.
 			if err := s.cut(ctx); err != nil {
 				return err
 			}
 		}
-		if chunk.Used == 0 {
-			return nil
+		if err := s.rows.reserve(); err != nil || chunk.Used == 0 {
+			return err
 		}
 	}
 }
 
-func (s *Stream) reserve() error {
-	need := s.rows.held()
-	if s.batch != nil {
-		need += int64(s.batch.Held())
-	}
-	return s.memory.cover(need)
-}
+func (s *Stream) held() int64 { return s.rows.held() + batchMemory(s.batch) }
 
 func (s *Stream) isFull() bool {
 	if s.batch == nil {
@@ -323,7 +322,7 @@ func (s *Stream) commit(ctx context.Context) (advanced bool, err error) {
 	defer func() {
 		s.batch.Release()
 		s.batch, s.batchAt = nil, s.consumed
-		s.memory.shrink(int64(s.rows.text.Held()))
+		s.memory.Shrink(s.rows.granted + int64(s.rows.text.Held()))
 	}()
 	reach := s.progress.Rows + int64(s.batch.Rows+setAside)
 	if reach == s.progress.Rows {
@@ -348,7 +347,7 @@ func (s *Stream) commit(ctx context.Context) (advanced bool, err error) {
 func (s *Stream) store(ctx context.Context, reach int64) error {
 	in := s.insert
 	// A stream can outlast the configuration and the server's approval, but not its caller's rights.
-	if in.who.state != in.core.state.Load() || in.expired() {
+	if in.who.state != in.core.state.Load() || in.core.expired(&in.admission) {
 		if err := in.admit(in.table); err != nil {
 			return err
 		}

@@ -65,15 +65,17 @@ func (in *Insert) writeVerbatim(ctx context.Context, b *Body, o WriteOptions, wh
 // readVerbatim fills a new batch with the data, and returns all that says what it means.
 func (in *Insert) readVerbatim(b *Body, parameters map[string]string) (*segment.Statement, error) {
 	values := strings.EqualFold(in.head.Format, "Values")
-	b.restart(in.head.Data)
+	if err := b.restart(in.head.Data); err != nil {
+		return nil, err
+	}
 	if values && in.route.kind != account {
-		if harmless, err := statement.HarmlessValues(io.TeeReader(b, batchWriter{b})); err != nil {
+		if harmless, err := statement.HarmlessValues(io.TeeReader(&b.text, batchWriter{b})); err != nil {
 			return nil, err
 		} else if !harmless {
 			return nil, in.who.notQueued("an expression that could read with the proxy's rights")
 		}
 	}
-	_, err := io.Copy(batchWriter{b}, b)
+	_, err := io.Copy(batchWriter{b}, &b.text)
 	if err == nil && values && len(parameters) > 0 {
 		// One that the data does not use may be a secret that was meant for another query.
 		parameters, _, err = statement.Request{Parameters: parameters}.PinValues(io.Discard, b.again(in.head.Data))
@@ -100,7 +102,7 @@ func (in *Insert) count(b *Body) error {
 	if b.batch.Size > insert.MaxBodyBytes || !rt.schema.Server.ParsesBodies || !in.core.cluster.Reachable() {
 		return nil
 	}
-	if err := b.reserveDecoder(countMemory * int64(b.batch.Size)); err != nil {
+	if err := b.reserveParser(countMemory * b.batch.Size); err != nil {
 		return err
 	}
 	data, err := io.ReadAll(b.again(in.head.Data))

@@ -1,6 +1,6 @@
 // Package listen serves a handler on the configured TCP address and Unix socket.
 //
-// A Server's methods are safe for concurrent use.
+// Its Limiter bounds the connections of any protocol. The methods of both are safe for concurrent use.
 package listen
 
 import (
@@ -18,16 +18,12 @@ import (
 	"time"
 
 	"github.com/rs/zerolog"
-	"golang.org/x/net/netutil"
 
+	"github.com/chproxy-wal/chproxy-wal/internal/budget"
 	"github.com/chproxy-wal/chproxy-wal/internal/config"
 )
 
-const (
-	// ClickHouse takes URLs of up to 1 MiB.
-	maxHeaderBytes = 1<<20 + 64<<10
-	idleTimeout    = 2 * time.Minute
-)
+const idleTimeout = 2 * time.Minute
 
 // Server is the open listeners.
 type Server struct {
@@ -40,12 +36,13 @@ type Server struct {
 }
 
 // Serve starts serving. TLS applies to the TCP address only.
-func Serve(cfg *config.Config, handler http.Handler, log zerolog.Logger) (*Server, error) {
+func Serve(cfg *config.Config, handler http.Handler, limiter *Limiter, memory *budget.Memory, log zerolog.Logger) (*Server, error) {
 	s := &Server{opened: cfg.Server, failed: make(chan error, 2), http: &http.Server{
-		Handler: handler, ReadHeaderTimeout: cfg.Limits.HeaderTimeout.Std(), IdleTimeout: idleTimeout, MaxHeaderBytes: maxHeaderBytes,
+		Handler: withinLimits(handler), ConnContext: withConn, ConnState: noteState,
+		ReadHeaderTimeout: cfg.Limits.HeaderTimeout.Std(), IdleTimeout: idleTimeout, MaxHeaderBytes: budget.LongestHead,
 		ErrorLog: slog.NewLogLogger(zerolog.NewSlogHandler(log.Sample(&zerolog.BurstSampler{Burst: 5, Period: time.Minute})), slog.LevelWarn),
 	}}
-	if err := s.open(cfg); err != nil {
+	if err := s.open(cfg, limiter); err != nil {
 		for _, listener := range s.listeners {
 			err = errors.Join(err, listener.Close())
 		}
@@ -53,7 +50,7 @@ func Serve(cfg *config.Config, handler http.Handler, log zerolog.Logger) (*Serve
 	}
 	for _, listener := range s.listeners {
 		s.serving.Go(func() {
-			if err := s.http.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+			if err := s.http.Serve(httpListener{listener, memory, cfg.Limits.HeaderTimeout.Std()}); !errors.Is(err, http.ErrServerClosed) {
 				s.failed <- err
 			}
 		})
@@ -61,7 +58,7 @@ func Serve(cfg *config.Config, handler http.Handler, log zerolog.Logger) (*Serve
 	return s, nil
 }
 
-func (s *Server) open(cfg *config.Config) error {
+func (s *Server) open(cfg *config.Config, limiter *Limiter) error {
 	secure, err := cfg.Server.TLS()
 	if err != nil {
 		return err
@@ -72,7 +69,7 @@ func (s *Server) open(cfg *config.Config) error {
 		if err != nil {
 			return fmt.Errorf("server.listen: %w", err)
 		}
-		listener = netutil.LimitListener(listener, cfg.Limits.MaxConnections)
+		listener = limiter.Listener(listener)
 		if secure != nil {
 			current := func(*tls.ClientHelloInfo) (*tls.Config, error) { return s.tls.Load(), nil }
 			listener = tls.NewListener(listener, &tls.Config{GetConfigForClient: current})
@@ -85,7 +82,7 @@ func (s *Server) open(cfg *config.Config) error {
 		if err != nil {
 			return fmt.Errorf("server.unix_socket: %w", err)
 		}
-		s.listeners = append(s.listeners, netutil.LimitListener(listener, cfg.Limits.MaxConnections))
+		s.listeners = append(s.listeners, limiter.Listener(listener))
 	}
 	return nil
 }

@@ -2,7 +2,7 @@
 //
 // A Reader ends with io.EOF only if every layer of the body was whole and passed its checks. A
 // body cut exactly between two of its streams or blocks is whole as far as the bytes can tell;
-// that cut is for HTTP's own framing to report. A Reader or Spool belongs to one goroutine at a
+// that cut is for HTTP's own framing to report. A Reader or Text belongs to one goroutine at a
 // time, and must not be read after Close, which hands its buffers to other requests.
 package body
 
@@ -86,6 +86,9 @@ func (r *Reader) Reset(src io.Reader, options Options) error {
 
 // Read repeats its first error for ever.
 func (r *Reader) Read(p []byte) (int, error) { return r.out.Read(p) }
+
+// decodes reports whether the body is compressed.
+func (r *Reader) decodes() bool { return r.stream != nil || r.blocks != nil }
 
 // Sent is the number of bytes taken from the source so far.
 func (r *Reader) Sent() int64 { return r.sent.count }

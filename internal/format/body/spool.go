@@ -7,7 +7,7 @@ import (
 	"sync"
 )
 
-// SpoolMemory is how much of a body a Spool keeps in memory. The rest goes to its scratch file.
+// SpoolMemory is the most of a body that a Spool keeps in memory. The rest goes to its scratch file.
 const SpoolMemory = 4 << 20
 
 const pageSize = 16 << 10
@@ -24,11 +24,20 @@ type File interface {
 	io.Closer
 }
 
+// Storage gives a Spool room for what follows its first page.
+type Storage interface {
+	// Memory reports whether the Spool may hold so many bytes beyond its first page.
+	Memory(bytes int64) bool
+	// File is called at most once, for an empty file that vanishes when closed. kept is what
+	// the Spool has in memory.
+	File(kept int64) (File, error)
+}
+
 // Spool is a reader that can go back. It keeps what it reads from its source, so that a body can
 // be parsed again or stored as it came.
 type Spool struct {
 	src     io.Reader
-	scratch func() (File, error)
+	storage Storage
 	pages   []*[pageSize]byte
 	// first backs pages for a small body.
 	first     [2]*[pageSize]byte
@@ -39,16 +48,9 @@ type Spool struct {
 	err error
 }
 
-// NewSpool reads from src. It calls scratch, at most once, for an empty file that vanishes when closed.
-func NewSpool(src io.Reader, scratch func() (File, error)) *Spool {
-	s := new(Spool)
-	s.Reset(src, scratch)
-	return s
-}
-
-// Reset is NewSpool for a zero or closed Spool, which must not be copied afterwards.
-func (s *Spool) Reset(src io.Reader, scratch func() (File, error)) {
-	*s = Spool{src: src, scratch: scratch}
+// Reset makes a zero or closed Spool read from src. It must not be copied afterwards.
+func (s *Spool) Reset(src io.Reader, storage Storage) {
+	*s = Spool{src: src, storage: storage}
 	s.pages = s.first[:0]
 }
 
@@ -72,6 +74,22 @@ func (s *Spool) Read(p []byte) (int, error) {
 	return n, err
 }
 
+// Receive reads the source to its end, and leaves the offset for Read as it was.
+func (s *Spool) Receive() error {
+	if s.err == nil {
+		pos, buffer := s.pos, idlePages.Get().(*[pageSize]byte)
+		for s.pos = s.kept; s.err == nil; {
+			_, _ = s.Read(buffer[:]) // s.err keeps the error
+		}
+		s.pos = pos
+		idlePages.Put(buffer)
+	}
+	if isEnd(s.err) {
+		return nil
+	}
+	return s.err
+}
+
 // Rewind makes Read go on from an offset, which must lie within what has been read.
 func (s *Spool) Rewind(offset int64) {
 	if offset < 0 || offset > s.kept || s.forget {
@@ -87,8 +105,7 @@ func (s *Spool) Forget() { s.forget = true }
 // Size is the number of bytes kept.
 func (s *Spool) Size() int64 { return s.kept }
 
-// Held is the memory in use.
-func (s *Spool) Held() int { return len(s.pages) * pageSize }
+func (s *Spool) inMemory() int64 { return int64(len(s.pages)) * pageSize }
 
 // Close frees the memory and the scratch file. It leaves the source open.
 func (s *Spool) Close() error {
@@ -104,21 +121,25 @@ func (s *Spool) Close() error {
 }
 
 func (s *Spool) reread(p []byte) (int, error) {
-	if s.pos < SpoolMemory {
+	if s.pos < s.inMemory() {
 		return copy(p, s.pages[s.pos/pageSize][s.pos%pageSize:]), nil
 	}
-	n, err := s.file.ReadAt(p, s.pos-SpoolMemory)
+	n, err := s.file.ReadAt(p, s.pos-s.inMemory())
 	if err != nil {
 		return n, fmt.Errorf("%w: %w", ErrScratch, noEOF(err))
 	}
 	return n, nil
 }
 
-func (s *Spool) keep(p []byte) error {
-	for len(p) > 0 && s.kept < SpoolMemory {
-		if s.kept%pageSize == 0 {
-			page, _ := idlePages.Get().(*[pageSize]byte)
-			s.pages = append(s.pages, page)
+func (s *Spool) keep(p []byte) (err error) {
+	for len(p) > 0 && s.file == nil {
+		if s.kept == s.inMemory() && s.kept > 0 && (s.kept == SpoolMemory || !s.storage.Memory(s.kept)) {
+			if s.file, err = s.storage.File(s.kept); err != nil {
+				return err
+			}
+			break
+		} else if s.kept == s.inMemory() {
+			s.pages = append(s.pages, idlePages.Get().(*[pageSize]byte))
 		}
 		n := copy(s.pages[s.kept/pageSize][s.kept%pageSize:], p)
 		p, s.kept = p[n:], s.kept+int64(n)
@@ -126,14 +147,7 @@ func (s *Spool) keep(p []byte) error {
 	if len(p) == 0 {
 		return nil
 	}
-	if s.file == nil {
-		file, err := s.scratch()
-		if err != nil {
-			return err
-		}
-		s.file = file
-	}
-	n, err := s.file.WriteAt(p, s.kept-SpoolMemory)
+	n, err := s.file.WriteAt(p, s.kept-s.inMemory())
 	s.kept += int64(n)
 	return err
 }

@@ -10,11 +10,23 @@ import (
 	"testing/iotest"
 )
 
+// files is a Storage that grants all memory.
+type files func() (File, error)
+
+func (files) Memory(int64) bool          { return true }
+func (f files) File(int64) (File, error) { return f() }
+
+func newSpool(src io.Reader, scratch files) *Spool {
+	s := new(Spool)
+	s.Reset(src, scratch)
+	return s
+}
+
 func TestSpoolRereadsFromAnyOffset(t *testing.T) {
 	for _, size := range []int{0, 300, pageSize, SpoolMemory, SpoolMemory + 1, SpoolMemory + 100_000} {
 		data := sample(size)
 		var file *os.File
-		s := NewSpool(iotest.DataErrReader(bytes.NewReader(data)), func() (_ File, err error) {
+		s := newSpool(iotest.DataErrReader(bytes.NewReader(data)), func() (_ File, err error) {
 			file, err = os.CreateTemp(t.TempDir(), "")
 			return file, err
 		})
@@ -25,8 +37,8 @@ func TestSpoolRereadsFromAnyOffset(t *testing.T) {
 				t.Errorf("%d bytes from %d: got %d bytes and %v", size, offset, len(got), err)
 			}
 		}
-		if s.Size() != int64(size) || s.Held() > SpoolMemory || (file != nil) != (size > SpoolMemory) {
-			t.Errorf("%d bytes: kept %d, holds %d, file %v", size, s.Size(), s.Held(), file)
+		if s.Size() != int64(size) || s.inMemory() > SpoolMemory || (file != nil) != (size > SpoolMemory) {
+			t.Errorf("%d bytes: kept %d, holds %d, file %v", size, s.Size(), s.inMemory(), file)
 		}
 		if must(0, s.Close()); file != nil && file.Close() == nil {
 			t.Error("Close left the scratch file open")
@@ -35,7 +47,7 @@ func TestSpoolRereadsFromAnyOffset(t *testing.T) {
 }
 
 func TestSpoolRepeatsItsSourcesError(t *testing.T) {
-	s := NewSpool(iotest.TimeoutReader(bytes.NewReader([]byte("half"))), nil)
+	s := newSpool(iotest.TimeoutReader(bytes.NewReader([]byte("half"))), nil)
 	for range 2 {
 		s.Rewind(0)
 		if got, err := io.ReadAll(s); string(got) != "half" || !errors.Is(err, iotest.ErrTimeout) {
@@ -47,15 +59,15 @@ func TestSpoolRepeatsItsSourcesError(t *testing.T) {
 func TestSpoolWithoutScratchSpaceFailsUnlessItForgets(t *testing.T) {
 	data := sample(SpoolMemory + 1)
 	full := func() (File, error) { return nil, syscall.ENOSPC }
-	if _, err := io.ReadAll(NewSpool(bytes.NewReader(data), full)); !errors.Is(err, ErrScratch) || !errors.Is(err, syscall.ENOSPC) {
+	if _, err := io.ReadAll(newSpool(bytes.NewReader(data), full)); !errors.Is(err, ErrScratch) || !errors.Is(err, syscall.ENOSPC) {
 		t.Errorf("got %v", err)
 	}
-	s := NewSpool(bytes.NewReader(data), full)
+	s := newSpool(bytes.NewReader(data), full)
 	must(io.CopyN(io.Discard, s, 100))
 	s.Rewind(0)
 	s.Forget()
-	if got, err := io.ReadAll(s); err != nil || !bytes.Equal(got, data) || s.Held() != pageSize {
-		t.Errorf("got %d bytes and %v, holding %d", len(got), err, s.Held())
+	if got, err := io.ReadAll(s); err != nil || !bytes.Equal(got, data) || s.inMemory() != pageSize {
+		t.Errorf("got %d bytes and %v, holding %d", len(got), err, s.inMemory())
 	}
 }
 
@@ -64,7 +76,7 @@ func BenchmarkSpoolSmallBody(b *testing.B) {
 	b.ReportAllocs()
 	for b.Loop() {
 		src.Reset(data)
-		s := NewSpool(src, nil)
+		s := newSpool(src, nil)
 		must(io.Copy(io.Discard, s))
 		must(0, s.Close())
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/chproxy-wal/chproxy-wal/internal/format"
 	"github.com/chproxy-wal/chproxy-wal/internal/format/body"
 )
 
@@ -64,8 +65,8 @@ func (b *Buffer) Chunks(src io.Reader, step int, now time.Time) iter.Seq2[Chunk,
 	}
 }
 
-// Held is the size of the text and the rows that b holds.
-func (b *Buffer) Held() int { return len(b.text) + len(b.out) }
+// Held is the memory that b holds and that its Reader does not tell Options.Reserve of.
+func (b *Buffer) Held() int { return cap(b.text) + min(cap(b.out), format.FreeMemory) }
 
 // Shrink frees all memory but that of the text that is not consumed.
 func (b *Buffer) Shrink() { *b = Buffer{reader: b.reader, text: slices.Clone(b.text[b.at:])} }

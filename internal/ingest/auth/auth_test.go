@@ -34,7 +34,7 @@ func open(t *testing.T, dir string) *Logins {
 
 // admitted checks c against a server that would answer with the given error.
 func admitted(ls *Logins, c Credentials, scope string, answer error) bool {
-	v, err := ls.Check(c, scope, time.Minute, func(context.Context) (Profile, error) { return Profile{Database: "logs"}, answer })
+	v, err := ls.Check(c, Scope{Text: scope, Table: Table{"logs", scope[:1]}}, time.Minute, func(context.Context) (Profile, error) { return Profile{Database: "logs"}, answer })
 	return err == nil && v.Database == "logs"
 }
 

@@ -6,6 +6,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"maps"
+	"slices"
 	"time"
 )
 
@@ -39,31 +40,103 @@ type Profile struct {
 // Approval says that the server admitted a caller, and when to ask again.
 type Approval struct {
 	Profile
+	// Table is that of the Scope. Files from before it was kept lack it.
+	Table Table     `json:"table,omitzero"`
 	Until time.Time `json:"-"`
+}
+
+// Table is a table's name.
+type Table struct {
+	Database string `json:"database"`
+	Name     string `json:"name"`
+}
+
+// Scope is what a caller wants to be admitted to.
+type Scope struct {
+	// Text names the question and holds no secret.
+	Text string
+	// Table is set for an insert.
+	Table Table
+}
+
+func (s Scope) key() string {
+	sum := sha256.Sum256([]byte(s.Text))
+	return hex.EncodeToString(sum[:16])
 }
 
 // Question asks the server, under the caller's credentials, whether it admits them.
 type Question func(ctx context.Context) (Profile, error)
 
-// Check returns the server's approval of c. scope names the question and holds no secret. An
-// approval is reused for ttl, and after that for as long as ask returns ErrNoAnswer. A refusal
+// Check returns the server's approval of c. An approval is reused for ttl, and after that for as long as ask returns ErrNoAnswer. A refusal
 // is never reused, so that a new grant works at once.
-func (ls *Logins) Check(c Credentials, scope string, ttl time.Duration, ask Question) (Approval, error) {
-	sum := sha256.Sum256([]byte(scope))
-	scope = hex.EncodeToString(sum[:16])
-	fp := ls.fingerprint(c)
-	if a, ok := ls.approval(ls.claimed(fp), scope); ok && time.Now().Before(a.Until) {
+func (ls *Logins) Check(c Credentials, scope Scope, ttl time.Duration, ask Question) (Approval, error) {
+	key, fp := scope.key(), ls.fingerprint(c)
+	if a, ok := ls.approval(ls.claimed(fp), key); ok && time.Now().Before(a.Until) {
 		return a, nil
 	}
-	a, err, _ := ls.flights.Do(string(fp[:])+scope, func() (any, error) { return ls.renew(c, scope, ttl, ask) })
+	a, err, _ := ls.flights.Do(string(fp[:])+key, func() (any, error) { return ls.renew(c, scope, ttl, ask) })
 	approval, _ := a.(Approval)
 	return approval, err
 }
 
+// Authenticate returns nil if the server has accepted c and not refused it since, and otherwise asks.
+func (ls *Logins) Authenticate(c Credentials, ask Question) error {
+	fp := ls.fingerprint(c)
+	if ls.claimed(fp) != nil {
+		return nil
+	}
+	_, err := ls.Check(c, Scope{Text: "login"}, 0, ask)
+	if errors.Is(err, ErrNoAnswer) && ls.claimed(fp) != nil {
+		return nil // it was accepted in an earlier run
+	}
+	return err
+}
+
+// Cancel ends the approval of one scope.
+func (ls *Logins) Cancel(c Credentials, scope Scope) {
+	if l, key := ls.recall(c), scope.key(); l != nil {
+		ls.cancel(l, func(other string, _ Approval) bool { return other == key })
+	}
+}
+
+// CancelTable ends all of a user's approvals for a table, whatever the password, columns, roles
+// and settings. An empty database stands for any.
+func (ls *Logins) CancelTable(user string, table Table) {
+	ls.mu.Lock()
+	logins := slices.DeleteFunc(slices.Clone(ls.all), func(l *login) bool { return l.User != user })
+	ls.mu.Unlock()
+	for _, l := range logins {
+		ls.cancel(l, func(_ string, a Approval) bool {
+			mayBeAny := a.Table == Table{} && a.Database == ""
+			return mayBeAny || a.Table.Name == table.Name && (table.Database == "" || a.Table.Database == table.Database)
+		})
+	}
+}
+
+// Cancellations counts the times that approvals were ended early. Whoever keeps an approval
+// should check it again when this changes.
+func (ls *Logins) Cancellations() uint64 { return ls.cancellations.Load() }
+
+func (ls *Logins) cancel(l *login, matches func(key string, a Approval) bool) {
+	cancelled := false
+	ls.change(l, func() bool {
+		before := len(l.Approvals)
+		maps.DeleteFunc(l.Approvals, matches)
+		if cancelled = len(l.Approvals) < before; cancelled {
+			l.cancelled = time.Now()
+			ls.cancellations.Add(1)
+		}
+		return cancelled
+	})
+	if cancelled {
+		ls.syncDir()
+	}
+}
+
 // renew takes no caller's context, since one question serves all who wait for it.
-func (ls *Logins) renew(c Credentials, scope string, ttl time.Duration, ask Question) (Approval, error) {
-	timeout := timeoutUnknown
-	if _, ok := ls.approval(ls.claimed(ls.fingerprint(c)), scope); ok || len(ls.unclaimed(c.User)) > 0 {
+func (ls *Logins) renew(c Credentials, scope Scope, ttl time.Duration, ask Question) (Approval, error) {
+	key, timeout, asked := scope.key(), timeoutUnknown, time.Now()
+	if _, ok := ls.approval(ls.claimed(ls.fingerprint(c)), key); ok || len(ls.unclaimed(c.User)) > 0 {
 		timeout = timeoutKnown
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
@@ -72,26 +145,20 @@ func (ls *Logins) renew(c Credentials, scope string, ttl time.Duration, ask Ques
 	profile, err := ask(ctx)
 	switch {
 	case err == nil:
-		a := Approval{Profile: profile, Until: time.Now().Add(ttl)}
-		ls.keep(ls.confirm(c), scope, a)
+		a := Approval{Profile: profile, Table: scope.Table, Until: time.Now().Add(ttl)}
+		ls.keep(ls.confirm(c), key, a, asked)
 		return a, nil
 	case errors.Is(err, ErrNoAnswer):
 		l := ls.recall(c)
-		if a, ok := ls.approval(l, scope); ok {
-			a.Until = time.Now().Add(min(outageExtension, ttl))
-			ls.keep(l, scope, a)
+		if a, ok := ls.approval(l, key); ok {
+			a.Table, a.Until = scope.Table, time.Now().Add(min(outageExtension, ttl))
+			ls.keep(l, key, a, asked)
 			return a, nil
 		}
 	case errors.Is(err, ErrWrongCredentials):
 		ls.Revoke(c)
 	default:
-		if l := ls.recall(c); l != nil {
-			ls.change(l, func() bool {
-				_, had := l.Approvals[scope]
-				delete(l.Approvals, scope)
-				return had
-			})
-		}
+		ls.Cancel(c, scope)
 	}
 	return Approval{}, err
 }
@@ -106,8 +173,12 @@ func (ls *Logins) approval(l *login, scope string) (Approval, bool) {
 	return a, ok
 }
 
-func (ls *Logins) keep(l *login, scope string, a Approval) {
+// keep drops an answer that may be older than a refusal.
+func (ls *Logins) keep(l *login, scope string, a Approval, asked time.Time) {
 	ls.change(l, func() bool {
+		if asked.Before(l.cancelled) {
+			return false
+		}
 		old, had := l.Approvals[scope]
 		if !had && len(l.Approvals) >= maxApprovals {
 			oldest, until := "", a.Until
@@ -119,6 +190,6 @@ func (ls *Logins) keep(l *login, scope string, a Approval) {
 			delete(l.Approvals, oldest)
 		}
 		l.Approvals[scope] = a
-		return !had || old.Database != a.Database || !maps.Equal(old.Settings, a.Settings)
+		return !had || old.Table != a.Table || old.Database != a.Database || !maps.Equal(old.Settings, a.Settings)
 	})
 }

@@ -4,6 +4,7 @@ import (
 	"crypto/hmac"
 	"crypto/rand"
 	"crypto/sha256"
+	"encoding/hex"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -11,11 +12,14 @@ import (
 	"slices"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/google/renameio/v2"
 	"github.com/rs/zerolog"
 	"golang.org/x/sync/singleflight"
+
+	"github.com/chproxy-wal/chproxy-wal/internal/vfs"
 )
 
 const (
@@ -46,6 +50,8 @@ type login struct {
 
 	// fingerprint is zero until a caller of this process has shown the password.
 	fingerprint fingerprint
+	// cancelled is when a refusal last ended one of the approvals.
+	cancelled time.Time
 }
 
 // Logins holds the logins and their approvals, in memory and in a directory.
@@ -55,6 +61,8 @@ type Logins struct {
 	secret  string
 	hasher  *hasher
 	flights singleflight.Group
+
+	cancellations atomic.Uint64
 
 	// writing orders the changes to files. It is taken before mu, which is never held over I/O.
 	writing       sync.Mutex
@@ -104,6 +112,15 @@ func (ls *Logins) Revoke(c Credentials) {
 		ls.writing.Lock()
 		defer ls.writing.Unlock()
 		ls.remove(l)
+		ls.cancellations.Add(1)
+		ls.syncDir()
+	}
+}
+
+// syncDir keeps a power cut from bringing back a file that admits what the server has refused.
+func (ls *Logins) syncDir() {
+	if err := (vfs.OS{}).SyncDir(ls.dir); err != nil {
+		ls.log.Warn().Err(err).Msg("cannot sync the logins")
 	}
 }
 
@@ -199,7 +216,9 @@ func (ls *Logins) hashOf(user string, fp fingerprint) (salt string, hash []byte)
 	if i := slices.IndexFunc(ls.all, func(l *login) bool { return l.User == user }); i >= 0 {
 		return ls.all[i].Salt, nil
 	}
-	return rand.Text(), nil
+	// Not random, or two passwords of a new user that are confirmed at once would get two salts.
+	sum := ls.fingerprint(Credentials{User: "salt:" + user, Password: ls.secret})
+	return hex.EncodeToString(sum[:16]), nil
 }
 
 // loginFor returns the login with this fingerprint, making it, and room for it, if need be.

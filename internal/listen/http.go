@@ -1,0 +1,206 @@
+package listen
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/ClickHouse/ch-go/proto"
+
+	"github.com/chproxy-wal/chproxy-wal/internal/budget"
+)
+
+const (
+	// lineCost is added to a head's length for each line: an entry in a map takes about
+	// budget.HeadCopies times as much.
+	lineCost = 16
+	// maxLines is ClickHouse's own limit.
+	maxLines = 1000
+)
+
+// probes are answered on any connection.
+var probes = []string{"/ping", "/healthz", "/readyz", "/metrics"}
+
+// httpListener takes the connections of a Limiter, with or without TLS around them.
+type httpListener struct {
+	net.Listener
+	memory        *budget.Memory
+	headerTimeout time.Duration
+}
+
+func (l httpListener) Accept() (net.Conn, error) {
+	inner, err := l.Listener.Accept()
+	if err != nil {
+		return nil, err
+	}
+	c := &httpConn{Conn: inner, listener: l, inHead: true}
+	c.share = l.memory.Heads.Share(&c.sender)
+	if secure, ok := inner.(*tls.Conn); ok {
+		c.limited, _ = secure.NetConn().(*Conn)
+		return &httpsConn{c, secure}, nil
+	}
+	c.limited, _ = inner.(*Conn)
+	return c, nil
+}
+
+// httpConn charges a long request head to the budget. net/http has read a head whole before a
+// handler sees it, so only the connection can do that in time.
+type httpConn struct {
+	net.Conn
+	limited  *Conn
+	listener httpListener
+
+	// length and lines count what has been read while inHead.
+	inHead        bool
+	length, lines int64
+	// share is held from when a head proves long to the end of its request. Reads then go through sender.
+	share  budget.Share
+	sender budget.Sender
+	isLong bool
+}
+
+func (c *httpConn) Read(p []byte) (n int, err error) {
+	// net/http reads one byte to notice a caller who leaves. That is no wait for the sender.
+	if len(p) == 1 {
+		return c.Conn.Read(p)
+	}
+	// What was read last is charged only now: if it had ended the head, the rest would have been body.
+	if c.inHead {
+		if err := c.chargeHead(); err != nil {
+			return 0, &net.OpError{Op: "read", Err: err} // for which net/http adds no reply of its own
+		}
+	}
+	if c.isLong {
+		n, err = c.sender.Read(p)
+	} else {
+		n, err = c.Conn.Read(p)
+	}
+	if c.inHead {
+		c.length, c.lines = c.length+int64(n), c.lines+int64(bytes.Count(p[:n], []byte("\n")))
+	}
+	return n, err
+}
+
+func (c *httpConn) headSize() int64 { return c.length + lineCost*c.lines }
+
+// chargeHead takes room for the longest head at once, so as not to hold some while waiting for more.
+func (c *httpConn) chargeHead() error {
+	if c.lines > maxLines {
+		return c.refuse(http.StatusRequestHeaderFieldsTooLarge, proto.ErrBadArguments, fmt.Sprintf("The request has more than %d headers", maxLines))
+	}
+	if c.isLong || c.headSize() <= budget.FreeHead {
+		return nil
+	}
+	c.sender.Reset(c.Conn, c)
+	if err := c.share.Wait(context.Background(), c.listener.memory.HeadShare(budget.LongestHead), c.listener.headerTimeout/2); err != nil {
+		return c.refuse(http.StatusServiceUnavailable, proto.ErrTooManySimultaneousQueries, "Other long requests hold their part of limits.max_in_flight")
+	}
+	c.isLong = true
+	return nil
+}
+
+// refuse answers a head that will not be read to its end.
+func (c *httpConn) refuse(status int, code proto.Error, text string) error {
+	reply := http.Response{StatusCode: status, ProtoMajor: 1, ProtoMinor: 1, Header: http.Header{}, Close: true}
+	body := exception(reply.Header, code, text)
+	reply.Body, reply.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
+	_ = c.SetDeadline(time.Now().Add(time.Second))
+	if reply.Write(c.Conn) == nil {
+		_, _ = io.Copy(io.Discard, c.Conn) // closing on a caller who is still sending would lose the reply
+	}
+	_ = c.Conn.Close()
+	return errors.New(text)
+}
+
+// exception words a refusal as ClickHouse does, and sets its headers.
+func exception(h http.Header, code proto.Error, text string) []byte {
+	h.Set("Content-Type", "text/plain; charset=UTF-8")
+	h["X-ClickHouse-Exception-Code"] = []string{fmt.Sprint(int(code))}
+	if code == proto.ErrTooManySimultaneousQueries {
+		h.Set("Retry-After", "1")
+	}
+	return fmt.Appendf(nil, "Code: %d. DB::Exception: %s. (%s)\n", code, text, code.String())
+}
+
+// Interrupt closes the connection, since net/http would move a deadline.
+func (c *httpConn) Interrupt() { _ = c.limited.Close() }
+
+// CloseWrite lets net/http end a reply cleanly while the caller is still sending.
+func (c *httpConn) CloseWrite() error {
+	if socket, ok := c.limited.Conn.(interface{ CloseWrite() error }); ok && c.Conn == net.Conn(c.limited) {
+		return socket.CloseWrite()
+	}
+	return nil
+}
+
+// httpsConn does for net/http what it does by itself only for a bare *tls.Conn.
+type httpsConn struct {
+	*httpConn
+	secure *tls.Conn
+}
+
+// ConnectionState is called once, before the first read. After a failed handshake that read fails.
+func (c *httpsConn) ConnectionState() tls.ConnectionState {
+	_ = c.SetDeadline(time.Now().Add(c.listener.headerTimeout))
+	if plain, ok := errors.AsType[tls.RecordHeaderError](c.secure.Handshake()); ok && plain.Conn != nil {
+		_, _ = io.WriteString(plain.Conn, "HTTP/1.0 400 Bad Request\r\n\r\nClient sent an HTTP request to an HTTPS server.\n")
+	}
+	_ = c.SetDeadline(time.Time{})
+	return c.secure.ConnectionState()
+}
+
+func asHTTP(conn net.Conn) *httpConn {
+	if secure, ok := conn.(*httpsConn); ok {
+		return secure.httpConn
+	}
+	c, _ := conn.(*httpConn)
+	return c
+}
+
+type connKey struct{}
+
+func withConn(ctx context.Context, conn net.Conn) context.Context {
+	return context.WithValue(ctx, connKey{}, asHTTP(conn))
+}
+
+// noteState runs on the connection's own goroutine, between its reads.
+func noteState(conn net.Conn, state http.ConnState) {
+	if state != http.StateIdle && state != http.StateClosed {
+		return
+	}
+	c := asHTTP(conn)
+	c.share.Shrink(0)
+	c.inHead, c.isLong, c.length, c.lines = true, false, 0, 0
+	c.limited.End()
+}
+
+// withinLimits refuses the requests of connections that are over the limit.
+func withinLimits(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		c, _ := r.Context().Value(connKey{}).(*httpConn)
+		c.inHead = false
+		c.share.Shrink(c.listener.memory.HeadShare(c.headSize()))
+		if c.limited.Begin() {
+			next.ServeHTTP(w, r)
+			return
+		}
+		w.Header().Set("Connection", "close")
+		control := http.NewResponseController(w)
+		_ = control.SetReadDeadline(time.Now().Add(time.Second))
+		if slices.Contains(probes, r.URL.Path) {
+			next.ServeHTTP(w, r)
+			return
+		}
+		_, _ = io.Copy(io.Discard, r.Body) // closing on a caller who is still sending would lose the reply
+		body := exception(w.Header(), proto.ErrTooManySimultaneousQueries, "All connections that limits.max_connections allows are busy")
+		w.WriteHeader(http.StatusServiceUnavailable)
+		_, _ = w.Write(body) // fails only if the caller has left
+	})
+}
