@@ -14,6 +14,12 @@ import (
 // maxFields bounds the fields of a multipart form. ClickHouse by default takes 128 KiB in each.
 const maxFields = 1 << 20
 
+// formStatement is what the URL and a form's fields say, up to its first file.
+type formStatement struct {
+	text       string
+	parameters parameters
+}
+
 // runForm serves a multipart request. Its query and param_ fields go on where the URL ends. Its
 // files are external tables, which only the server can make use of.
 func (s *Server) runForm(q *query, src ingest.Source) (err error) {
@@ -39,7 +45,7 @@ func (s *Server) runForm(q *query, src ingest.Source) (err error) {
 	}
 	head, _ := statement.Parse([]byte(text), true, parametersOf(params).lookUp)
 	if head.Kind != statement.Insert || files {
-		q.head = head
+		q.head, q.form = head, &formStatement{text: text, parameters: parametersOf(params)}
 		return s.forward(q)
 	}
 

@@ -6,10 +6,12 @@ import (
 	"io"
 	stdlog "log"
 	"net/http"
+	"net/http/httptrace"
 	"net/http/httputil"
 	"net/url"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
@@ -18,7 +20,11 @@ import (
 )
 
 // maxHeld is the size up to which a forwarded body is held whole, so that it can be sent again.
-const maxHeld = 64 << 10
+// That is as much of it as can be a statement.
+const maxHeld = statement.MaxHead
+
+// pendingHeader names the tables whose queued rows a statement has gone ahead of.
+const pendingHeader = "X-Chproxy-Pending"
 
 // silent takes ReverseProxy's messages about broken replies, which the caller sees for itself.
 var silent = stdlog.New(io.Discard, "", 0)
@@ -49,26 +55,36 @@ func (s *Server) forward(q *query) error {
 	if err != nil {
 		return err
 	}
+	partial := len(held) > maxHeld
+	var replay *replayTransport
+	if request := s.keptRequest(q, params, held); request != nil && !partial {
+		replay = &replayTransport{
+			logins: s.logins, answers: s.answers, log: s.log, credentials: q.target.caller.Credentials(), request: request,
+			queryID: q.labels.queryID, creates: q.head.Kind == statement.CreateIfNotExists,
+		}
+	}
+	passed, err := s.beginStatement(q, held, partial, replay)
+	if err != nil {
+		return err
+	}
+
 	// With none up, the first may have come back since it was last probed.
 	endpoint := cmp.Or(s.cluster.Pick(), s.cluster.Endpoints()[0])
 	transport := endpoint.Transport()
 	ctx, watch := endpoint.Watch(q.r.Context())
 	defer watch.Stop()
 	var rest *detachableReader
-	if len(held) > maxHeld {
+	if partial {
 		rest = &detachableReader{src: watch.Reader(body)}
 		defer func() { _ = rest.detach() }() // its error matters only where there is no reply
 		// If the server answered early, net/http would otherwise read the body's rest from under us.
 		q.w.Header().Set("Connection", "close")
-	} else if request := s.keptRequest(q, params, held); request != nil {
-		transport = &replayTransport{
-			endpoint: endpoint, logins: s.logins, answers: s.answers, log: s.log,
-			credentials: q.target.caller.Credentials(), request: request,
-			queryID: q.labels.queryID, creates: q.head.Kind == statement.CreateIfNotExists,
-		}
+	} else if replay != nil {
+		replay.endpoint, replay.statement, transport = endpoint, passed, replay
 	}
 
-	ddl := q.head.Kind == statement.DDL || q.head.Kind == statement.CreateIfNotExists
+	var connected atomic.Bool
+	outcome := errNoReply
 	proxy := httputil.ReverseProxy{
 		Transport: transport, ErrorLog: silent,
 		Rewrite: func(p *httputil.ProxyRequest) {
@@ -83,9 +99,8 @@ func (s *Server) forward(q *query) error {
 				io.Reader
 				io.Closer
 			}{watch.Reader(reply.Body), reply.Body}
-			if ddl = s.noteReply(q, reply) && ddl; ddl {
-				s.core.NoteDDL()
-			}
+			outcome = s.noteReply(q, reply)
+			passed.End(outcome)
 			return nil
 		},
 		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, failure error) { err = failure },
@@ -93,11 +108,13 @@ func (s *Server) forward(q *query) error {
 	out := &replyWriter{ResponseWriter: q.w, timeout: q.state.Limits.ReadTimeout.Std()}
 	defer func() {
 		// Once more, since a statement may outlast its reply's header, or run with no reply at all.
-		if ddl {
-			s.core.NoteDDL()
+		if !connected.Load() {
+			outcome = clickhouse.ErrNotSent
 		}
+		passed.End(outcome)
 	}()
-	proxy.ServeHTTP(out, q.r.WithContext(ctx))
+	trace := &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }}
+	proxy.ServeHTTP(out, q.r.WithContext(httptrace.WithClientTrace(ctx, trace)))
 	if err == nil {
 		return nil
 	}
@@ -110,12 +127,38 @@ func (s *Server) forward(q *query) error {
 	return errNoReply
 }
 
+// beginStatement returns when the query may be sent. held is the start of its body. replay may be nil.
+func (s *Server) beginStatement(q *query, held []byte, partial bool, replay *replayTransport) (*ingest.Statement, error) {
+	wait, err := q.wait(q.target.wait)
+	if err != nil {
+		return nil, err
+	}
+	text := ingest.Query{
+		Partial: partial, Parameters: q.target.parameters.lookUp, Wait: wait, HasSession: s.hasSessionState(q),
+		Repeated: replay != nil && replay.creates && replay.kept(q.r) != nil,
+	}
+	if q.form != nil {
+		// Without a text so far, the statement follows a file.
+		text.Text, text.Partial, text.Parameters = []byte(q.form.text), q.form.text == "", q.form.parameters.lookUp
+	} else {
+		text.Text = append([]byte(q.target.prefix), held...)
+	}
+	passed, err := s.core.BeginStatement(q.r.Context(), q.target.caller, text)
+	if err != nil {
+		return nil, err
+	}
+	if names := passed.Pending(); len(names) > 0 {
+		q.w.Header().Set(pendingHeader, printable(strings.Join(names, ", ")))
+	}
+	return passed, nil
+}
+
 // noteReply does what must be done before the caller learns the outcome of its statement. It
-// reports whether the statement may have run.
-func (s *Server) noteReply(q *query, reply *http.Response) bool {
+// returns that outcome as ingest.Statement.End takes it.
+func (s *Server) noteReply(q *query, reply *http.Response) error {
 	if reply.Header.Get(pathHeader) == pathReplayed[0] {
 		s.metrics.Replayed.Inc()
-		return false
+		return clickhouse.ErrNotSent
 	}
 	s.metrics.Forwarded.Inc()
 	s.core.NoteRefusal(q.target.caller, &q.head, exceptionCode(reply))
@@ -123,7 +166,12 @@ func (s *Server) noteReply(q *query, reply *http.Response) bool {
 	if (q.head.Kind == statement.Set || q.head.Temporary) && reply.StatusCode == http.StatusOK {
 		s.noteSessionState(q)
 	}
-	return !clickhouse.Has(exceptionCode(reply), clickhouse.WrongCredentials)
+	if code := exceptionCode(reply); code != 0 {
+		return clickhouse.NewException(code, "")
+	} else if reply.StatusCode != http.StatusOK {
+		return errNoReply
+	}
+	return nil
 }
 
 func (q *query) forwardedParams() (url.Values, error) {

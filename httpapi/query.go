@@ -24,9 +24,11 @@ type query struct {
 	rawParams string
 	// fromForm means that body holds the text of a form's query, and not the form.
 	fromForm bool
-	target   *target
-	labels   labels
-	head     statement.Statement
+	// form is the statement of a form that is passed on as it came.
+	form   *formStatement
+	target *target
+	labels labels
+	head   statement.Statement
 	// bodyAt is where the HTTP body starts in the text of body, after what came in the URL.
 	bodyAt int
 	// small means that the request may be read before its credentials are checked.
@@ -94,8 +96,8 @@ func (s *Server) runStatement(q *query, src ingest.Source) (err error) {
 	}
 	err = s.insert(q)
 	if direct, ok := errors.AsType[*ingest.DirectError](err); ok {
-		if err = s.forward(q); errors.Is(err, errNoReply) {
-			return ingest.Unreachable.Errorf("%v, and %v", err, direct)
+		if err = s.forward(q); err != nil && refusalOf(err).Kind == ingest.Unreachable {
+			return ingest.Unreachable.Errorf("%v. It needs ClickHouse, since %v", err, direct)
 		}
 	}
 	return err

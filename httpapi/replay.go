@@ -64,6 +64,7 @@ type replayTransport struct {
 	answers  *answers.Store
 	log      zerolog.Logger
 
+	statement   *ingest.Statement
 	credentials auth.Credentials
 	// request is the result of keptRequest.
 	request []string
@@ -164,7 +165,7 @@ func (t *replayTransport) learn(f fetched) {
 				answer.Header[name] = value
 			}
 		}
-		if err := t.answers.Put(answers.NewKey(t.logins.Confirm(t.credentials), t.request...), answer); err != nil {
+		if err := t.statement.Keep(answers.NewKey(t.logins.Confirm(t.credentials), t.request...), answer); err != nil {
 			t.log.Debug().Err(err).Msg("cannot keep an answer for an outage")
 		}
 	}

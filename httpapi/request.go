@@ -16,9 +16,7 @@ const (
 	autoDiscarded = 256 << 10
 	// lingerTimeout is how long a caller whose body we will not read gets to notice the reply.
 	lingerTimeout = time.Second
-	// maxWait bounds a wait for delivery, which holds a connection.
-	maxWait   = time.Hour
-	waitParam = "chproxy_wait"
+	waitParam     = "chproxy_wait"
 )
 
 // request is an HTTP request that may have a body. Its handler must call closeBody.
@@ -73,13 +71,16 @@ func (req *request) closeBody() {
 // their headers.
 func (req *request) writeOptions(token, wait string) (o ingest.WriteOptions, err error) {
 	o.Token = cmp.Or(token, header(req.r, "Idempotency-Key"))
-	if wait = cmp.Or(wait, header(req.r, "X-Chproxy-Wait")); wait != "" {
-		o.Wait, err = parseDuration("X-Chproxy-Wait or "+waitParam, wait)
-	}
-	if o.Wait > maxWait {
-		err = ingest.BadArgument.Errorf("A request can wait for delivery for at most %s", maxWait)
+	given, err := req.wait(wait)
+	if given != nil {
+		o.Wait = *given
 	}
 	return o, err
+}
+
+// wait is nil if neither the parameter nor the header is there.
+func (req *request) wait(param string) (*time.Duration, error) {
+	return ingest.ParseWait(cmp.Or(param, header(req.r, "X-Chproxy-Wait")))
 }
 
 // refuse counts err and sends it with write, so that a caller who is still sending gets to read it.

@@ -117,7 +117,8 @@ func New(o Options) (*Server, error) {
 		return nil, err
 	}
 	s.core = ingest.New(ingest.Options{
-		Config: o.Config, Store: o.Store, Catalog: o.Catalog, Cluster: o.Cluster, Logins: s.logins, Metrics: o.Metrics, Memory: o.Memory,
+		Config: o.Config, Store: o.Store, Catalog: o.Catalog, Cluster: o.Cluster, Logins: s.logins, Answers: s.answers,
+		Metrics: o.Metrics, Memory: o.Memory, Log: o.Log,
 	})
 	s.streamsEnd, s.endStreams = context.WithCancel(context.Background())
 	s.idleQueries.New = func() any { return &query{scratch: make([]byte, 0, 4<<10)} }

@@ -42,6 +42,8 @@ type Meta struct {
 	// Size is the length of the uncompressed data.
 	Size int
 	Key  Key
+	// Token is the caller's own, for a batch that is to be shipped alone and under it.
+	Token string
 	// Stream names the batch's stream, which had Position rows before it and has Reach rows after it.
 	// The difference is more than Rows where bad rows were set aside.
 	Stream          Key

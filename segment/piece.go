@@ -107,6 +107,8 @@ type Totals struct {
 	Size, Stored int64
 	// Verbatim counts the verbatim batches, and Uncounted those of them that stand for one row each in Rows.
 	Verbatim, Uncounted int64
+	// Tokens counts the batches that have a Token.
+	Tokens int
 }
 
 func (t *Totals) add(b Meta) {
@@ -118,6 +120,9 @@ func (t *Totals) add(b Meta) {
 	}
 	if b.Uncounted() {
 		t.Uncounted++
+	}
+	if b.Token != "" {
+		t.Tokens++
 	}
 }
 
@@ -141,6 +146,7 @@ func (p Piece) Totals() (Totals, error) {
 		t.Size += part.Size
 		t.Verbatim += part.Verbatim
 		t.Uncounted += part.Uncounted
+		t.Tokens += part.Tokens
 		t.Stored += int64(float64(r.frames.Length) * float64(part.Size) / float64(max(r.totals.Size, 1)))
 	}
 	return t, nil

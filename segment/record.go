@@ -24,6 +24,7 @@ const (
 	hasKey       = 1 << 0
 	hasStream    = 1 << 1
 	hasStatement = 1 << 2
+	hasToken     = 1 << 3
 
 	// HeaderCopies is how often a segment starts with its header: without one, no record of the
 	// segment could be read.
@@ -121,6 +122,10 @@ func appendMeta(dst []byte, m *Meta) []byte {
 		text, _ := json.Marshal(m.Statement) // plain data always marshals
 		dst = append(binary.AppendUvarint(dst, uint64(len(text))), text...)
 	}
+	if m.Token != "" {
+		dst[flagsAt] |= hasToken
+		dst = append(binary.AppendUvarint(dst, uint64(len(m.Token))), m.Token...)
+	}
 	return dst
 }
 
@@ -143,6 +148,9 @@ func parseMeta(dst []Meta, meta []byte) (first int, batches []Meta, err error) {
 			statement := new(Statement)
 			m.Statement = statement
 			c.failed = json.Unmarshal(c.take(c.number()), statement) != nil || c.failed
+		}
+		if flags&hasToken != 0 {
+			m.Token = string(c.take(c.number()))
 		}
 		dst = append(dst, m)
 	}

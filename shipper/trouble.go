@@ -137,6 +137,7 @@ func (w *worker) succeeded() {
 	w.stalled = false
 	w.backoff.Reset()
 	w.queue.SetStalled(false)
+	w.queue.SetStuck(nil)
 	w.trouble.mu.Lock()
 	w.trouble.last, w.trouble.advice = "", ""
 	w.trouble.mu.Unlock()

@@ -13,7 +13,11 @@ import (
 	"github.com/chproxy-wal/chproxy-wal/wal"
 )
 
-const firstBackoff = 100 * time.Millisecond
+const (
+	firstBackoff = 100 * time.Millisecond
+	// stuckAfter is how long errors that may pass must go on before statements stop waiting for the table.
+	stuckAfter = 2 * time.Second
+)
 
 // worker ships one queue.
 type worker struct {
@@ -31,8 +35,9 @@ type worker struct {
 	backoff     *backoff.ExponentialBackOff
 	delivery    delivery
 	lastShipped time.Time
-	// stalled is set from an error until the next success.
-	stalled bool
+	// stalled is set from an error until the next success. stalledSince is the time of that error.
+	stalled      bool
+	stalledSince time.Time
 	// avoid are the features that a server has refused us.
 	avoid insert.Feature
 	// maxCost is insert.Options.MaxCost. It halves when a piece is too large, and grows slowly.
@@ -102,6 +107,10 @@ func (w *worker) run(ctx context.Context) {
 		case <-w.retry:
 		default:
 		}
+		select {
+		case <-w.queue.Retries():
+		default:
+		}
 		freeSlot := w.slots.take(ctx, w.hung)
 		delay, err := w.shipOldest(ctx)
 		freeSlot()
@@ -116,7 +125,9 @@ func (w *worker) run(ctx context.Context) {
 		select {
 		case <-again:
 		case <-recovered:
+			w.queue.SetStuck(nil)
 		case <-w.retry:
+		case <-w.queue.Retries():
 		case <-ctx.Done():
 		}
 	}
@@ -136,8 +147,7 @@ func (w *worker) shipOldest(ctx context.Context) (time.Duration, error) {
 	if err == nil || ctx.Err() != nil {
 		return 0, err
 	}
-	w.stalled = true
-	w.queue.SetStalled(true)
+	w.stall(err)
 	if p, ok := errors.AsType[pause](err); ok {
 		w.trouble.waiting(p)
 		return p.length, err
@@ -148,6 +158,19 @@ func (w *worker) shipOldest(ctx context.Context) (time.Duration, error) {
 	}
 	w.failed(err)
 	return min(w.backoff.NextBackOff(), w.backoff.MaxInterval), err
+}
+
+// stall tells those who wait for the queue that an attempt has failed.
+func (w *worker) stall(err error) {
+	if !w.stalled {
+		w.stalled, w.stalledSince = true, time.Now()
+	}
+	w.queue.SetStalled(true)
+	_, paused := errors.AsType[pause](err)
+	_, down := errors.AsType[outage](err)
+	if down || remedy(err) != "" || !paused && time.Since(w.stalledSince) >= stuckAfter {
+		w.queue.SetStuck(err)
+	}
 }
 
 func (w *worker) acquire(ctx context.Context) error {

@@ -25,6 +25,7 @@ const (
 	sealedByLayout   = "layout"
 	sealedByFlush    = "flush"
 	sealedByWaiter   = "waiter"
+	sealedByBarrier  = "barrier"
 	sealedByQuota    = "quota"
 	sealedByFault    = "fault"
 	sealedByRestart  = "restart"

@@ -45,6 +45,7 @@ type Queue struct {
 	// halted is closed while shipping is stalled or paused.
 	halted          chan struct{}
 	stalled, paused bool
+	barriers        barrierState
 	// unread counts the segments whose keys start-up could not read.
 	unread atomic.Int32
 	// pins counts the callers that keep the queue from retiring.
@@ -58,7 +59,7 @@ func newQueue(s *Store, table segment.Table) *Queue {
 	q := &Queue{
 		store: s, table: table, scope: segment.NewKey(table.Database, table.Name),
 		writing: newIOMutex(), verifying: newIOMutex(), wake: make(chan struct{}, 1), halted: make(chan struct{}),
-		keyLocks: map[segment.Key]chan struct{}{}, awaited: map[segment.Key]*waiter{},
+		keyLocks: map[segment.Key]chan struct{}{}, awaited: map[segment.Key]*waiter{}, barriers: newBarrierState(),
 	}
 	if s.options.MaxTableBytes != nil {
 		q.quota.max = s.options.MaxTableBytes(table)
@@ -232,6 +233,7 @@ func (q *Queue) setPaused(paused bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.setHalted(q.stalled, paused)
+	q.barriers.announce()
 	signal(q.wake)
 }
 

@@ -27,6 +27,9 @@ func (s *Store) recover() (err error) {
 	if err := s.eachSegment(retainedDir, s.recoverRetained); err != nil {
 		return err
 	}
+	if err := s.loadScopes(); err != nil {
+		return err
+	}
 	s.dropReserveIfEmpty()
 	return s.recoverPaused()
 }

@@ -73,6 +73,7 @@ type Store struct {
 	space        space
 	keys         *keyWindow
 	streams      *streams
+	scopes       savedScopes
 	sequence     atomic.Uint64
 	openLogs     atomic.Int64
 	scratchNames atomic.Uint64

@@ -15,6 +15,7 @@ type Config struct {
 	ClickHouse  ClickHouse  `toml:"clickhouse"`
 	Storage     Storage     `toml:"storage"`
 	Shipping    Shipping    `toml:"shipping"`
+	Barriers    Barriers    `toml:"barriers"`
 	Idempotency Idempotency `toml:"idempotency"`
 	Auth        Auth        `toml:"auth"`
 	Limits      Limits      `toml:"limits"`
@@ -77,6 +78,13 @@ type Shipping struct {
 	DeduplicationWindow int      `toml:"deduplication_window"`
 }
 
+// Barriers say how long statements wait for the rows that were queued before them.
+type Barriers struct {
+	Reads         bool     `toml:"reads"`
+	Timeout       Duration `toml:"timeout"`
+	ChangeTimeout Duration `toml:"change_timeout"`
+}
+
 // Idempotency bounds the memory of producers' keys.
 type Idempotency struct {
 	MaxKeys int      `toml:"max_keys"`
@@ -109,10 +117,12 @@ type Log struct {
 
 // Table holds the options of the tables that Match covers.
 type Table struct {
-	Match        string            `toml:"match"`
-	KeyByContent bool              `toml:"key_by_content"`
-	MaxDisk      Size              `toml:"max_disk"`
-	Settings     map[string]string `toml:"settings"`
+	Match           string            `toml:"match"`
+	KeyByContent    bool              `toml:"key_by_content"`
+	PassTokens      bool              `toml:"pass_tokens"`
+	WaitForDelivery Duration          `toml:"wait_for_delivery"`
+	MaxDisk         Size              `toml:"max_disk"`
+	Settings        map[string]string `toml:"settings"`
 }
 
 // Producer is a caller that has no ClickHouse account and may only insert.
@@ -160,6 +170,7 @@ func Default() *Config {
 			VerdictTimeout:      Duration(20 * time.Second),
 			DeduplicationWindow: 10000,
 		},
+		Barriers:    Barriers{Reads: true, Timeout: Duration(5 * time.Second), ChangeTimeout: Duration(30 * time.Second)},
 		Idempotency: Idempotency{MaxKeys: 1000000, MaxAge: Duration(24 * time.Hour)},
 		Auth:        Auth{CacheTTL: Duration(5 * time.Minute)},
 		Limits: Limits{

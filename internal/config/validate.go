@@ -34,6 +34,8 @@ func (c *Config) validate() error {
 		positive("shipping.column_wait", c.Shipping.ColumnWait),
 		positive("shipping.verdict_timeout", c.Shipping.VerdictTimeout),
 		positive("shipping.deduplication_window", c.Shipping.DeduplicationWindow),
+		positive("barriers.timeout", c.Barriers.Timeout),
+		positive("barriers.change_timeout", c.Barriers.ChangeTimeout),
 		positive("idempotency.max_keys", c.Idempotency.MaxKeys),
 		positive("idempotency.max_age", c.Idempotency.MaxAge),
 		positive("limits.max_body", c.Limits.MaxBody),

@@ -105,9 +105,7 @@ func (c *Core) admit(who *Caller, scope insertScope) (admission, error) {
 	}
 
 	ttl, cancellations := who.state.Auth.CacheTTL.Std(), c.logins.Cancellations()
-	profile, err := c.logins.Check(who.claim.Credentials, auth.Scope{Text: fmt.Sprintf("profile %q", who.claim.Roles)}, ttl, func(ctx context.Context) (auth.Profile, error) {
-		return c.askProfile(ctx, who)
-	})
+	profile, err := c.profileOf(who)
 	if err != nil {
 		return admission{}, err
 	}
@@ -129,6 +127,14 @@ func (c *Core) admit(who *Caller, scope insertScope) (admission, error) {
 		c.logins.Cancel(who.claim.Credentials, question(nil))
 	}
 	return admission{table: scope.table, kind: user, profile: profile.Settings, until: grant.Until, cancellations: cancellations}, err
+}
+
+// profileOf returns a user's profile, which also shows that the credentials are good.
+func (c *Core) profileOf(who *Caller) (auth.Approval, error) {
+	scope := auth.Scope{Text: fmt.Sprintf("profile %q", who.claim.Roles)}
+	return c.logins.Check(who.claim.Credentials, scope, who.state.Auth.CacheTTL.Std(), func(ctx context.Context) (auth.Profile, error) {
+		return c.askProfile(ctx, who)
+	})
 }
 
 // insertNothing has the server judge the caller, the table, the columns and the settings. Unlike

@@ -2,37 +2,30 @@ package ingest
 
 import (
 	"context"
-	"fmt"
 	"time"
 
+	"github.com/chproxy-wal/chproxy-wal/internal/config"
 	"github.com/chproxy-wal/chproxy-wal/segment"
 	"github.com/chproxy-wal/chproxy-wal/wal"
 )
 
-// tokenKey is the key of a batch whose caller chose one.
-func tokenKey(token string) segment.Key { return segment.NewKey("given", token) }
-
-// contentKey is the key of a batch whose table recognises repeats by content. It covers the data as
-// sent, since stored rows differ by the time that fills a DEFAULT now().
-func contentKey(b *Body, dataAt int, s *segment.Statement) (segment.Key, error) {
-	sum, err := b.hash(dataAt)
-	return segment.NewKey("content", fmt.Sprintf("%q %q %q", s.Format, s.Columns, flatten(s.Settings)), string(sum)), err
-}
-
 // appendBody stores the batch that was made of a body, and waits as long as its ack requires. A
 // nil error means that the batch is on disk, whether or not that wait ran out.
-func (c *Core) appendBody(ctx context.Context, queue *wal.Queue, layout *segment.Layout, b *Body, wait time.Duration) (wal.Receipt, error) {
+func (c *Core) appendBody(ctx context.Context, queue *wal.Queue, layout *segment.Layout, b *Body, wait time.Duration, table *config.Table) (wal.Receipt, error) {
 	if b.work.lacks > 0 {
 		return wal.Receipt{}, errNoMemory // or the next attempt would store the batch again
 	}
 	b.keepOnlyBatch()
+	c.awaitConflicts(ctx, queue.Table())
 	mode := wal.Durable
 	switch {
 	case wait > 0:
 		mode = wal.Delivered
 	case b.batch.Uncounted() && c.cluster.Reachable() && !isBehind(queue):
 		// Nobody has checked this batch, so its caller should hear if the server refuses it.
-		mode, wait = wal.Answered, c.state.Load().Shipping.VerdictTimeout.Std()
+		mode, wait = wal.Answered, max(c.state.Load().Shipping.VerdictTimeout, table.WaitForDelivery).Std()
+	case table.WaitForDelivery > 0 && c.cluster.Reachable():
+		mode, wait = wal.Answered, table.WaitForDelivery.Std()
 	}
 	if mode != wal.Durable {
 		b.batch.OnStored = b.keepNothing

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse/catalog"
+	"github.com/chproxy-wal/chproxy-wal/internal/config"
 	"github.com/chproxy-wal/chproxy-wal/internal/format/careful"
 	"github.com/chproxy-wal/chproxy-wal/internal/format/verbatim"
 	"github.com/chproxy-wal/chproxy-wal/internal/ops/report"
@@ -84,6 +85,7 @@ func (in *CarefulInsert) lookUp(ctx context.Context) (*catalog.Table, error) {
 	case err != nil:
 		return nil, lookupError(err, in.admission)
 	}
+	in.core.noteSchema(schema)
 	return schema, nil
 }
 
@@ -93,6 +95,10 @@ func (in *CarefulInsert) newerSchema(ctx context.Context) *catalog.Table {
 		return fresh
 	}
 	return nil
+}
+
+func (in *CarefulInsert) tableOptions() *config.Table {
+	return new(in.who.state.Table(in.table.String()))
 }
 
 func (in *CarefulInsert) layout() *segment.Layout {
@@ -125,12 +131,13 @@ func (in *CarefulInsert) write(ctx context.Context, b *Body, o WriteOptions) (ac
 	if err := rows.refusal(err); err != nil {
 		return ack, err
 	}
-	if o.Token != "" {
-		b.batch.Key = tokenKey(o.Token)
-	} else if in.who.state.Table(in.table.String()).KeyByContent {
-		if b.batch.Key, err = contentKey(b, 0, verbatim.CarefulStatement(in.options.Reader)); err != nil {
-			return ack, err
-		}
+	if table := in.tableOptions(); o.Token != "" {
+		err = in.core.setToken(ctx, in.queue, b.batch, o.Token, table.PassTokens)
+	} else if table.KeyByContent {
+		err = in.core.setContentKey(ctx, in.queue, b, 0, verbatim.CarefulStatement(in.options.Reader))
+	}
+	if err != nil {
+		return ack, err
 	}
 	var receipt wal.Receipt
 	if !in.options.DryRun {
@@ -196,7 +203,7 @@ func (in *CarefulInsert) store(ctx context.Context, b *Body, rows *sorter, wait 
 	if b.batch.Rows == 0 && !repeat && (rows.badCount == 0 || origin == "") {
 		return wal.Receipt{Delivered: wait > 0}, nil
 	}
-	receipt, err := in.core.appendBody(ctx, in.queue, in.layout(), b, wait)
+	receipt, err := in.core.appendBody(ctx, in.queue, in.layout(), b, wait, in.tableOptions())
 	if err != nil && entry != "" && origin == "" {
 		// Without a key, each retry would leave one more copy of the bad rows.
 		_, _ = in.core.store.Drop(entry) // the refusal stands either way

@@ -14,6 +14,9 @@
 // PrepareCareful is Prepare for the careful reader, whose inserts can also be streams. AsError
 // gives any error of this package a kind and a ClickHouse code, from which a front end makes its reply.
 //
+// Every other statement is passed on between BeginStatement and Statement.End. These put it behind
+// the rows that were queued before it, and forget the keys and answers that it outdates.
+//
 // A Write that returns no error has stored the whole body on disk, or found it stored already. The
 // rows are shipped under the proxy's account, so nothing is queued that the caller's own
 // credentials would not allow.
@@ -28,13 +31,17 @@ import (
 	"sync/atomic"
 
 	lru "github.com/hashicorp/golang-lru/v2"
+	"github.com/rs/zerolog"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/budget"
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse/catalog"
 	"github.com/chproxy-wal/chproxy-wal/internal/config"
 	"github.com/chproxy-wal/chproxy-wal/internal/format"
+	"github.com/chproxy-wal/chproxy-wal/internal/ingest/answers"
 	"github.com/chproxy-wal/chproxy-wal/internal/ingest/auth"
+	"github.com/chproxy-wal/chproxy-wal/internal/ingest/depends"
+	"github.com/chproxy-wal/chproxy-wal/internal/ingest/keyscope"
 	"github.com/chproxy-wal/chproxy-wal/internal/ops/metrics"
 	"github.com/chproxy-wal/chproxy-wal/segment"
 	"github.com/chproxy-wal/chproxy-wal/wal"
@@ -54,6 +61,7 @@ type Catalog interface {
 type Cluster interface {
 	Pick() *clickhouse.Endpoint
 	Reachable() bool
+	Probe(ctx context.Context)
 }
 
 // Options are what a Core works with.
@@ -63,10 +71,13 @@ type Options struct {
 	Catalog Catalog
 	Cluster Cluster
 	// Logins may be nil if only the proxy's own account and producers call.
-	Logins  *auth.Logins
+	Logins *auth.Logins
+	// Answers may be nil if no front end keeps any.
+	Answers *answers.Store
 	Metrics *metrics.Metrics
 	// Memory is shared with the listeners. If it is nil, the core makes its own.
 	Memory *budget.Memory
+	Log    zerolog.Logger
 }
 
 // Core is the state that all front ends share.
@@ -75,7 +86,15 @@ type Core struct {
 	catalog Catalog
 	cluster Cluster
 	logins  *auth.Logins
+	answers *answers.Store
 	metrics *metrics.Metrics
+	log     zerolog.Logger
+
+	graph   *depends.Cache
+	scopes  *keyscope.Scopes
+	watches *lru.Cache[segment.Table, *tableWatch]
+	// passesRowsOn is set once a table has been seen whose inserts may write or read another.
+	passesRowsOn atomic.Bool
 
 	memory *budget.Memory
 	// scratch is the part of the disk quota that bodies may take while they are received.
@@ -102,6 +121,11 @@ func New(o Options) *Core {
 	if c.memory == nil {
 		c.memory = budget.NewMemory(int64(o.Config.Limits.MaxInFlight))
 	}
+	c.answers, c.log, c.graph = o.Answers, o.Log, depends.NewCache(o.Cluster.Pick)
+	c.watches, _ = lru.New[segment.Table, *tableWatch](2 * o.Config.Limits.MaxTables) // fails only for a size below 1
+	c.scopes = keyscope.Open(keyscope.Options{
+		Disk: o.Store, Log: o.Log, MaxAge: max(maxKeyLife, o.Config.Idempotency.MaxAge.Std()), MaxTables: 4 * o.Config.Limits.MaxTables,
+	})
 	c.idleBodies.New = func() any { return newBody(c) }
 	c.Reload(o.Config)
 	return c
@@ -122,8 +146,8 @@ func (c *Core) Ready() error { return c.store.Ready() }
 // DefaultDatabase returns the database that the proxy's own account means when it names none.
 func (c *Core) DefaultDatabase() string { return c.catalog.Database() }
 
-// NoteDDL tells the core that a front end has passed on a statement that may change any table.
-func (c *Core) NoteDDL() { c.catalog.Invalidate() }
+// Answers returns the answers that are kept for an outage. Statement.Keep adds to them.
+func (c *Core) Answers() *answers.Store { return c.answers }
 
 func (st *state) formatLimits() format.Limits {
 	return format.Limits{Depth: st.Limits.MaxDepth, RowBytes: int(st.Limits.MaxRow)}

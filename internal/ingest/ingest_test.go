@@ -31,6 +31,7 @@ type outage struct{ table *catalog.Table }
 func (o outage) Lookup(context.Context, segment.Table) (*catalog.Table, error)  { return o.table, nil }
 func (o outage) Refresh(context.Context, segment.Table) (*catalog.Table, error) { return o.table, nil }
 func (outage) Database() string                                                 { return "db" }
+func (outage) Probe(context.Context)                                            {}
 func (outage) Invalidate()                                                      {}
 func (outage) Pick() *clickhouse.Endpoint                                       { return nil }
 func (outage) Reachable() bool                                                  { return false }

@@ -127,11 +127,12 @@ func (in *Insert) suggestsNewSchema(result format.Result, err error) bool {
 // store gives the body's batch its key and appends it.
 func (in *Insert) store(ctx context.Context, b *Body, queue *wal.Queue, layout *segment.Layout, o WriteOptions) (_ wal.Receipt, err error) {
 	if token := cmp.Or(in.head.Settings[TokenSetting], o.Token); token != "" {
-		b.batch.Key = tokenKey(token)
+		err = in.core.setToken(ctx, queue, b.batch, token, in.route.options.PassTokens)
 	} else if in.route.keyByContent {
-		if b.batch.Key, err = contentKey(b, in.head.Data, in.statementWith(o.Parameters)); err != nil {
-			return wal.Receipt{}, err
-		}
+		err = in.core.setContentKey(ctx, queue, b, in.head.Data, in.statementWith(o.Parameters))
 	}
-	return in.core.appendBody(ctx, queue, layout, b, o.Wait)
+	if err != nil {
+		return wal.Receipt{}, err
+	}
+	return in.core.appendBody(ctx, queue, layout, b, o.Wait, &in.route.options)
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse/catalog"
+	"github.com/chproxy-wal/chproxy-wal/internal/config"
 	"github.com/chproxy-wal/chproxy-wal/internal/format"
 	"github.com/chproxy-wal/chproxy-wal/internal/format/statement"
 	"github.com/chproxy-wal/chproxy-wal/segment"
@@ -39,6 +40,8 @@ type route struct {
 	verbatim     *segment.Statement
 	counter      *counter
 	keyByContent bool
+	// options are the table's, from the configuration.
+	options config.Table
 }
 
 // routeName is the part of a statement that its route depends on.
@@ -135,7 +138,7 @@ func (c *Core) newRoute(ctx context.Context, who *Caller, name routeName) (*rout
 		}
 	}
 	options := who.state.Table(admitted.table.String())
-	rt := &route{name: name, admission: admitted, keyByContent: options.KeyByContent && !set.undeduplicated}
+	rt := &route{name: name, admission: admitted, options: options, keyByContent: options.KeyByContent && !set.undeduplicated}
 	if rt.schema, err = c.catalog.Lookup(ctx, rt.table); rt.schema != nil {
 		set.dropDefaults(rt.schema.Server.Values, options.Settings)
 	}
@@ -161,6 +164,7 @@ func (c *Core) newRoute(ctx context.Context, who *Caller, name routeName) (*rout
 		return nil, who.notQueued("an insert_quorum that the table may never reach")
 	}
 	if rt.schema != nil {
+		c.noteSchema(rt.schema)
 		rt.layout = segment.NewLayout(rt.schema.Schema.Columns, set.insert)
 		rt.counter = &counter{cluster: c.cluster, table: rt.schema, settings: options.Settings}
 		rt.queue, err = c.store.Queue(rt.table)

@@ -68,6 +68,8 @@ type Stream struct {
 
 	// name is zero for a stream that has none.
 	name segment.Key
+	// salt is the table's when the stream was opened.
+	salt string
 	// position is the log's count of the stream's rows when we last saw it. It is less than
 	// progress.Rows only where the log has forgotten rows that were acknowledged.
 	position int64
@@ -91,7 +93,14 @@ type Stream struct {
 func streamKey(name string) segment.Key { return segment.NewKey("stream", name) }
 
 // Position returns the number of rows that the log holds of the named stream, up to any that it has lost.
-func (in *CarefulInsert) Position(name string) int64 { return in.queue.Position(streamKey(name)) }
+// It is 0 while the disk fails.
+func (in *CarefulInsert) Position(name string) int64 {
+	key, err := in.core.scopedKey(context.Background(), in.queue, streamKey(name))
+	if err != nil {
+		return 0
+	}
+	return in.queue.Position(key)
+}
 
 // OpenStream reads nothing yet. The caller must close the stream.
 func (in *CarefulInsert) OpenStream(ctx context.Context, o StreamOptions) (_ *Stream, err error) {
@@ -103,7 +112,10 @@ func (in *CarefulInsert) OpenStream(ctx context.Context, o StreamOptions) (_ *St
 	s.memory = in.core.memory.Work.Share(&s.sender)
 	s.rows.reserve = func() error { return memoryError(s.memory.Wait(ctx, s.held(), growTimeout)) }
 	if o.Name != "" {
-		s.name = streamKey(o.Name)
+		if s.name, err = in.core.scopedKey(ctx, in.queue, streamKey(o.Name)); err != nil {
+			return nil, err
+		}
+		s.salt = in.core.scopes.Salt(in.table)
 	}
 	// Several batches must fit the quota at once, however small it is.
 	st := in.who.state
@@ -134,6 +146,12 @@ func (s *Stream) Run(ctx context.Context, from Resume, reporter Reporter) (repor
 	}
 	if _, failure := s.commit(ctx); failure != nil {
 		err = failure
+	}
+	in := s.insert
+	if wait := in.tableOptions().WaitForDelivery; err == nil && wait > 0 && !in.options.DryRun {
+		if b, ok := in.core.store.Barrier(in.table); ok {
+			pass(ctx, wait.Std(), b)
+		}
 	}
 	return s.progress, err
 }
@@ -352,8 +370,13 @@ func (s *Stream) store(ctx context.Context, reach int64) error {
 			return err
 		}
 	}
+	in.core.awaitConflicts(ctx, in.table)
 	origin := ""
 	if s.isNamed() {
+		if salt := in.core.scopes.Salt(in.table); salt != s.salt {
+			// The table was emptied or replaced. Under its name the stream would vouch for rows that are gone.
+			s.name, s.salt, s.gapEnd = segment.Key(segment.NewID()), salt, math.MaxInt64
+		}
 		// The position is 0 again if the stream was silent for so long that the log forgot it.
 		position, _, err := in.queue.Missing(s.name, s.position)
 		if err != nil {

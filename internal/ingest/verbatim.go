@@ -7,11 +7,13 @@ import (
 	"io"
 	"maps"
 	"strings"
+	"sync"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse/insert"
 	"github.com/chproxy-wal/chproxy-wal/internal/format"
 	"github.com/chproxy-wal/chproxy-wal/internal/format/statement"
 	"github.com/chproxy-wal/chproxy-wal/internal/ingest/auth"
+	"github.com/chproxy-wal/chproxy-wal/internal/ingest/depends"
 	"github.com/chproxy-wal/chproxy-wal/segment"
 )
 
@@ -25,7 +27,7 @@ const (
 // writeVerbatim stores the data as it came, for the server to parse. why is what kept us from parsing it.
 func (in *Insert) writeVerbatim(ctx context.Context, b *Body, o WriteOptions, why error) (Receipt, error) {
 	rt := in.route
-	s, err := in.readVerbatim(b, o.Parameters)
+	s, err := in.readVerbatim(ctx, b, o.Parameters)
 	if err != nil {
 		return Receipt{}, err
 	} else if b.batch.Size == 0 {
@@ -63,7 +65,7 @@ func (in *Insert) writeVerbatim(ctx context.Context, b *Body, o WriteOptions, wh
 }
 
 // readVerbatim fills a new batch with the data, and returns all that says what it means.
-func (in *Insert) readVerbatim(b *Body, parameters map[string]string) (*segment.Statement, error) {
+func (in *Insert) readVerbatim(ctx context.Context, b *Body, parameters map[string]string) (*segment.Statement, error) {
 	values := strings.EqualFold(in.head.Format, "Values")
 	if err := b.restart(in.head.Data); err != nil {
 		return nil, err
@@ -73,6 +75,15 @@ func (in *Insert) readVerbatim(b *Body, parameters map[string]string) (*segment.
 			return nil, err
 		} else if !harmless {
 			return nil, in.who.notQueued("an expression that could read with the proxy's rights")
+		}
+	} else if values {
+		graph := sync.OnceValue(func() *depends.Graph { return in.core.graph.ForInsert(ctx) })
+		isReader := func(function string) bool { return graph().FunctionReads(function) }
+		if reads, err := statement.ValuesRead(io.TeeReader(&b.text, batchWriter{b}), isReader); err != nil {
+			return nil, err
+		} else if reads {
+			// At delivery the table might have changed.
+			return nil, in.who.notQueued("an expression that reads a table")
 		}
 	}
 	_, err := io.Copy(batchWriter{b}, &b.text)

@@ -108,6 +108,7 @@ func (r *Request) chooseBlocks() {
 	if !oneBlock {
 		// A token covers each block by its number, so other blocks need another token.
 		r.variant = fmt.Appendf(r.variant, "blocks of %d rows or %d bytes", blockRows, blockCost)
+		r.token = ""
 	}
 	r.Atomic = oneBlock && (!partitioned || !r.gradual && r.delayCommits())
 }

@@ -125,6 +125,8 @@ type Request struct {
 	// variant is all that decides what the server stores under the token, apart from the piece.
 	variant []byte
 	gradual bool
+	// token is the caller's own, if the piece is one batch that is shipped under it.
+	token string
 	// flags tells two encodings of the same rows apart: see fromInput.
 	flags string
 }
@@ -134,7 +136,7 @@ func Build(piece segment.Piece, table *catalog.Table, options Options) (*Request
 	r := newRequest(table, options)
 	r.Piece = piece
 	layout := piece.Header.Layout
-	totals, err := piece.Totals()
+	totals, err := r.cutAtToken()
 	switch {
 	case err != nil:
 	case layout == nil:
@@ -213,7 +215,7 @@ func (r *Request) obstruct(obstacle Obstacle, code proto.Error, reason string) {
 func (r *Request) Insert(digest, queryID, logComment string) clickhouse.Insert {
 	insert := r.insert
 	insert.QueryID = queryID
-	insert.Settings, insert.Params = r.settings(r.callers, map[string]string{tokenSetting: r.Piece.Token(digest), "log_comment": logComment})
+	insert.Settings, insert.Params = r.settings(r.callers, map[string]string{tokenSetting: cmp.Or(r.token, r.Piece.Token(digest)), "log_comment": logComment})
 	return insert
 }
 

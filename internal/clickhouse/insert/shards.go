@@ -1,6 +1,7 @@
 package insert
 
 import (
+	"cmp"
 	"fmt"
 	"hash/crc32"
 	"regexp"
@@ -108,7 +109,7 @@ func (r *Request) chooseShards(spread catalog.Spread, canFilter bool) (filter st
 	case spread == catalog.Random && s.Key == "" && !isOn(r.effective("insert_distributed_one_random_shard")):
 		// The server refuses this, as it would without us.
 	case spread == catalog.Random:
-		if only = pickShard(r.Piece.Name(), weights); r.table.Server.Forbids(shardSetting, strconv.Itoa(only)) {
+		if only = pickShard(cmp.Or(r.token, r.Piece.Name()), weights); r.table.Server.Forbids(shardSetting, strconv.Itoa(only)) {
 			only, r.Deduplicated = 0, false
 		} else {
 			r.pins[shardSetting] = strconv.Itoa(only)

@@ -30,6 +30,8 @@ type Name struct {
 	Pattern bool
 	// Optional means that the statement can succeed although the server has no such table.
 	Optional bool
+	// Called means that it is a view with parameters, or else a table function that could read anything.
+	Called bool
 }
 
 // Move is a table that gets another name. With Swap, the table of that name gets the first one.
@@ -63,6 +65,8 @@ type Effects struct {
 	Revokes bool
 	// DefinesFunction means that it creates or drops a function.
 	DefinesFunction bool
+	// DefinesView means that it creates a plain view, which does not read its sources yet.
+	DefinesView bool
 
 	// NoWait means that a comment in it says chproxy_wait=0.
 	NoWait bool
@@ -106,7 +110,7 @@ func (s *surveyor) cutShort() {
 
 // anything is for a statement that may do all that DDL can.
 func (s *surveyor) anything() {
-	s.Order, s.Moves = Changes, nil
+	s.Order, s.Moves, s.DefinesView = Changes, nil, false
 	s.UnknownSources, s.UnknownTargets, s.Creates, s.Alters, s.Removes, s.ForgetsTokens = true, true, true, true, true, true
 }
 
@@ -353,6 +357,7 @@ func (s *surveyor) create() {
 		s.target()
 	case s.keyword("VIEW"):
 		s.target()
+		s.DefinesView = !feeds
 	default:
 		s.other()
 		return

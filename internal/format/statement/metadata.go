@@ -13,25 +13,63 @@ var handshakeFunctions = []string{
 	"currentDatabase", "getSetting", "toUInt8", "toString",
 }
 
-// Subject is what the answer to a Metadata or CreateIfNotExists statement is about.
+// Question is what a Metadata or CreateIfNotExists statement asks, which says what can outdate its answer.
+type Question uint8
+
+// The questions.
+const (
+	// Handshake is about the server and the account.
+	Handshake Question = iota
+	// Creation is answered with "it is there".
+	Creation
+	// Existence may also be answered with "it is not there".
+	Existence
+	// Structure is about the columns of a table that is there.
+	Structure
+	// Listing looks in system.columns, where a table may be missing.
+	Listing
+)
+
+// Subject is what the answer to such a statement is about.
 type Subject struct {
-	// Name is zero for a handshake.
+	Question
+	// Name has no Table for the Creation of a database, and for a Listing of any table.
 	Name
-	// Exists means that the statement only asks whether there is such a table.
-	Exists bool
 }
 
 // SubjectOf reads the whole text of a statement of one of those kinds.
 func SubjectOf(text []byte, parameters Parameters) Subject {
 	p := parser{lexer: lexer{text: text}, parameters: parameters}
-	if p.statement().Kind == CreateIfNotExists {
-		if effects := Survey(text, true, parameters); len(effects.Targets) > 0 && effects.Targets[0] != (Name{}) {
-			return Subject{Name: effects.Targets[0]}
-		}
-		return Subject{Name: Name{AnyDatabase: true}}
-	}
 	first := lexer{text: text}
-	return Subject{Name: p.lastTable, Exists: first.next().is("EXISTS")}
+	switch kind := p.statement().Kind; {
+	case kind == CreateIfNotExists:
+		if effects := Survey(text, true, parameters); len(effects.Targets) > 0 && !effects.UnknownTargets {
+			return Subject{Creation, effects.Targets[0]}
+		}
+		return Subject{Listing, Name{AnyDatabase: true}}
+	case p.lastTable == Name{}, p.lastTable == Name{Database: "system", Table: "settings"}:
+		return Subject{}
+	case first.next().is("EXISTS"):
+		return Subject{Existence, p.lastTable}
+	case p.lastTable == Name{Database: "system", Table: "columns"}:
+		return Subject{Listing, Name{Table: listedTable(text, parameters), AnyDatabase: true}}
+	}
+	return Subject{Structure, p.lastTable}
+}
+
+// listedTable returns the one table that a look-up in system.columns is limited to, or "".
+func listedTable(text []byte, parameters Parameters) (table string) {
+	p := parser{lexer: lexer{text: text}, parameters: parameters}
+	for t := p.take(); t.kind != tokenEnd && t.kind != tokenBroken; t = p.take() {
+		if t.is("OR") {
+			return ""
+		} else if t.is("table") && p.sign('=') {
+			if value, ok := p.settingValue(); ok {
+				table = value
+			}
+		}
+	}
+	return table
 }
 
 // metadataOfTable reads what follows DESCRIBE or EXISTS. A subquery or table function is no match.

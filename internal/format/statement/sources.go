@@ -279,8 +279,9 @@ func (s *surveyor) nameOrCall(expect expectation) {
 	}
 	s.Calls[last], s.Sizes = true, s.Sizes || function == "columns"
 	if _, known := tableArguments[function]; expect == aTable && (len(path) > 1 || !known && !tableless.MatchString(last) && !lookUp.MatchString(function)) {
-		// A view with parameters, or a table function that could read anything.
-		s.Sources = append(s.Sources, nameOf(path))
+		name := nameOf(path)
+		name.Called = true
+		s.Sources = append(s.Sources, name)
 	}
 	s.open(frame{function: function})
 }

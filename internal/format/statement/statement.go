@@ -4,9 +4,8 @@
 // body. Parse reads only the head, so keywords inside data stay data. Survey reads a statement that
 // is passed on, for the tables that it may read or change.
 //
-// The package never refuses a
-// text: whatever it is unsure of is Other, for the server to judge. It keeps no state and is safe
-// for concurrent use.
+// The package never refuses a text: whatever it is unsure of is Other, for the server to judge. It
+// keeps no state and is safe for concurrent use.
 package statement
 
 import "slices"

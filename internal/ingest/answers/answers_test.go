@@ -42,7 +42,7 @@ func put(t *testing.T, s *Store, key Key, body []byte) os.FileInfo {
 	if err := s.Put(key, Answer{Header: map[string]string{"Content-Type": "text/plain"}, Body: body}); err != nil {
 		t.Fatal(err)
 	}
-	info, err := os.Stat(s.path(key))
+	info, err := os.Stat(s.path(key, ""))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -76,7 +76,7 @@ func TestADamagedAnswerIsNotReplayed(t *testing.T) {
 	s := open(t, dir)
 	for _, size := range []int64{0, 10, 40, 62} {
 		put(t, s, key, []byte("a body\n"))
-		if err := os.Truncate(s.path(key), size); err != nil {
+		if err := os.Truncate(s.path(key, ""), size); err != nil {
 			t.Fatal(err)
 		}
 		if got, ok := s.Get(key); ok {

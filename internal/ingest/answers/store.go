@@ -16,7 +16,9 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
+	"time"
 
 	"github.com/google/renameio/v2"
 	"github.com/hashicorp/golang-lru/v2/simplelru"
@@ -34,6 +36,9 @@ const (
 type Answer struct {
 	Header map[string]string
 	Body   []byte
+	// About and Asked let Put and Outdate tell when it is no longer true. Get does not fill them in.
+	About Subject
+	Asked time.Time
 }
 
 // Key names an answer.
@@ -51,17 +56,20 @@ func NewKey(login string, request ...string) Key {
 }
 
 // Store is a directory of answers. Each file is a SHA-256 of the rest, the header as a line of
-// JSON, and the body.
+// JSON, and the body. Its name is the key, a dot and the subject.
 type Store struct {
 	dir string
 
 	mu    sync.Mutex
 	index *simplelru.LRU[Key, entry]
 	bytes int64
+	// changes are the latest calls of Outdate, oldest first.
+	changes []timedChange
 }
 
 type entry struct {
-	size int64
+	about Subject
+	size  int64
 	// sum is zero until the file has been read or written by this process.
 	sum [sha256.Size]byte
 }
@@ -78,7 +86,7 @@ func Open(dir string) (*Store, error) {
 	s := &Store{dir: dir}
 	s.index, err = simplelru.NewLRU(maxAnswers, func(key Key, e entry) {
 		s.bytes -= e.size
-		_ = os.Remove(s.path(key)) // a file that stays is indexed again at the next start
+		_ = os.Remove(s.path(key, e.about)) // a file that stays is indexed again at the next start
 	})
 	if err != nil {
 		return nil, err
@@ -91,7 +99,9 @@ func Open(dir string) (*Store, error) {
 	}
 	slices.SortFunc(files, func(a, b fs.FileInfo) int { return a.ModTime().Compare(b.ModTime()) })
 	for _, file := range files {
-		s.add(Key(file.Name()), entry{size: file.Size()})
+		key, about, _ := strings.Cut(file.Name(), ".")
+		s.index.Remove(Key(key))
+		s.add(Key(key), entry{about: Subject(about), size: file.Size()})
 	}
 	return s, nil
 }
@@ -107,18 +117,21 @@ func (s *Store) Put(key Key, answer Answer) error {
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.changedSince(answer.Asked, answer.About) {
+		return nil
+	}
 	if e, ok := s.index.Peek(key); ok && e.sum == [sha256.Size]byte{} {
 		s.read(key)
 	}
-	if e, ok := s.index.Get(key); ok && e.sum == sum {
+	if e, ok := s.index.Get(key); ok && e.sum == sum && e.about == answer.About {
 		return nil
 	}
 	// The old answer goes first, so that a failed write does not leave it to be replayed.
 	s.index.Remove(key)
-	if err := renameio.WriteFile(s.path(key), append(sum[:], text...), 0o600, renameio.WithTempDir(s.dir)); err != nil {
+	if err := renameio.WriteFile(s.path(key, answer.About), append(sum[:], text...), 0o600, renameio.WithTempDir(s.dir)); err != nil {
 		return err
 	}
-	s.add(key, entry{size: int64(len(sum) + len(text)), sum: sum})
+	s.add(key, entry{about: answer.About, size: int64(len(sum) + len(text)), sum: sum})
 	return nil
 }
 
@@ -139,7 +152,12 @@ func (s *Store) Forget(key Key) {
 	s.index.Remove(key)
 }
 
-func (s *Store) path(key Key) string { return filepath.Join(s.dir, string(key)) }
+func (s *Store) path(key Key, about Subject) string {
+	if about == "" {
+		return filepath.Join(s.dir, string(key))
+	}
+	return filepath.Join(s.dir, string(key)+"."+string(about))
+}
 
 func (s *Store) add(key Key, e entry) {
 	s.index.Add(key, e)
@@ -154,7 +172,7 @@ func (s *Store) read(key Key) []byte {
 	if !ok {
 		return nil
 	}
-	text, err := os.ReadFile(s.path(key))
+	text, err := os.ReadFile(s.path(key, e.about))
 	if err != nil {
 		return nil
 	}
