@@ -107,9 +107,10 @@ func TestAValueThatTheNewTypeCannotHoldIsQuarantinedAlone(t *testing.T) {
 	r.post(`{"id":1,"s":"10"}`)
 	r.post(`{"id":2,"s":"ten"}`)
 	r.post(`{"id":3,"s":"30"}`)
+	r.post(`{"id":4,"s":""}`)
 	r.db.SQL("ALTER TABLE t MODIFY COLUMN s UInt8")
 	r.expectIDs("[1,3]")
-	r.expectCounts(1, 0)
+	r.expectCounts(2, 0)
 }
 
 func TestAnAlterAfterALostReplyDoublesNothing(t *testing.T) {
@@ -175,8 +176,8 @@ func TestOddTypesAndImpossibleCastsDoNotBlockABacklog(t *testing.T) {
 func TestAnOldServerThatDeniesInputStillGetsItsRows(t *testing.T) {
 	r := alterRig(t, "untyped", dedup)
 	r.link.OnRequest(func(s chtest.Seen) chtest.Fate {
-		if strings.Contains(s.Query, "input(") {
-			return chtest.Fate{Reply: chtest.Exception(403, 497, "CREATE TEMPORARY TABLE")}
+		if fate := denyInput(s); fate.Reply != nil {
+			return fate
 		}
 		return servers["untyped"](s)
 	})

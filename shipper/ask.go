@@ -27,6 +27,9 @@ func (a *attempt) send(ctx context.Context) error {
 			flight.Window = sharedWindow
 		}
 	}
+	if !a.request.Verbatim {
+		a.worker.trouble.setAsync(a.request.Async)
+	}
 	a.delivery.counted = false
 	return a.sendAs(ctx, flight, sent)
 }
@@ -108,7 +111,7 @@ func (a *attempt) askRecords(ctx context.Context) {
 	}
 	a.worker.nodes.note(a.endpoint, records.Node, "")
 	e.records, e.recordsFailed = &records, err != nil
-	e.fromTaker = flight.Node != "" && records.Node == flight.Node && !a.worker.nodes.isBalanced(a.endpoint) &&
+	e.fromSameNode = flight.Node != "" && records.Node == flight.Node && !a.worker.nodes.isBalanced(a.endpoint) &&
 		// The uptime is rounded down, and the logs of a node that has restarted lack what it had not flushed.
 		time.Duration(records.Uptime)*time.Second > time.Since(flight.Since)
 

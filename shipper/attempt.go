@@ -23,6 +23,8 @@ const (
 	// justArrived is the age up to which a waiting caller's batch counts as racing with an ALTER.
 	justArrived  = 250 * time.Millisecond
 	queryTimeout = 30 * time.Second
+	// smallCost is the cost below which a piece counts as small.
+	smallCost = 1 << 20
 )
 
 // delivery is what a worker remembers about the segment at the front. A crash may lose all of it.
@@ -160,13 +162,14 @@ func (a *attempt) state() state {
 		piece: piece{
 			batches: r.Totals.Batches, rows: r.Rows, verbatim: r.Verbatim, merged: r.Merged, awaited: r.Totals.Batches == 1 && a.head.Awaited(r.Piece.From),
 			altered: r.Altered, obstacle: r.Obstacle, hasSettings: r.HasSettings(), uses: r.Uses &^ w.avoid,
-			replayed: a.head.Replayed, retained: progress.SealedBy == wal.SealedByResend, unaccounted: progress.SealedBy == wal.SealedByLostMarker,
+			callersSettings: r.CallersSettings(), small: !r.Verbatim && r.Cost < smallCost,
+			replayed: a.head.Replayed, retained: progress.SealedBy == wal.SealedByResend, markerLost: progress.SealedBy == wal.SealedByLostMarker,
 			atomic: r.Atomic, canBeGradual: r.CanBeGradual, manyShards: r.ManyShards, earlierShards: r.Shard > 1, moreShards: r.MoreShards,
 		},
 		table: table{
 			replicated: anySink(catalog.Sink.Replicated), partitioned: anySink(func(s catalog.Sink) bool { return s.PartitionKey != "" }),
 			passesOn: len(a.table.Sinks) > 1, hasWindow: source.Window > 0 || source.WindowUnread, exactlyOnce: a.site.tables != "" && r.Deduplicated,
-			logsAllParts: !anySink(func(s catalog.Sink) bool { return s.Sharding != nil || !s.MergeTree() && !s.PassesOn() }),
+			logsAllParts: !r.Async && !anySink(func(s catalog.Sink) bool { return s.Sharding != nil || !s.MergeTree() && !s.PassesOn() }),
 		},
 	}
 	if flight := progress.Flight; flight != nil {
@@ -242,10 +245,10 @@ func (a *attempt) end(act action) error {
 		a.countRejection()
 		d.maxBatches = max(1, (a.request.Piece.To-a.request.Piece.From)/2)
 		return nil
-	case goAlone:
+	case sendUnmerged:
 		d.alone = true
 		return nil
-	case goGradual:
+	case sendGradually:
 		d.gradual = true
 		return nil
 	case awaitRecords:

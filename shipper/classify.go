@@ -4,6 +4,8 @@ import (
 	"errors"
 	"net/http"
 	"regexp"
+	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/ClickHouse/ch-go/proto"
@@ -19,14 +21,16 @@ type cause uint8
 const (
 	// serverTrouble is an outage, an overload or a lack of rights. The piece has no part in it.
 	serverTrouble cause = iota
-	// strained means that the server as a whole is short of memory or time. A smaller piece may pass.
-	strained
+	// overloaded means that the server as a whole is short of memory or time. A smaller piece may pass.
+	overloaded
 	// tooLarge means that the piece is past a limit of the account or of a gateway.
 	tooLarge
 	// unexplained is an error that the piece may or may not have caused.
 	unexplained
 	// badData means that the server refuses something in the piece.
 	badData
+	// badSetting means that the server will never accept a setting that came with the piece's rows.
+	badSetting
 	// otherColumns means that the table, or one of its shards or replicas, does not have the columns that we named.
 	otherColumns
 	// missingFeature means that the server refuses something that we can do without.
@@ -47,8 +51,14 @@ type failure struct {
 var (
 	inHeader   = regexp.MustCompile(`in format header|Type of .* must be`)
 	inFunction = regexp.MustCompile(`while executing 'FUNCTION`)
-	// environment matches what the server says when its disk or a dictionary's source has failed.
-	environment = regexp.MustCompile(`(?i)/(store|data)/|No space left|Too many open files|dictionary|dictGet`)
+	// serversDisk matches what the server says when its disk has failed.
+	serversDisk = regexp.MustCompile(`(?i)/(store|data)/|No space left|Too many open files`)
+	// outsideSource matches what it says when a function depends on something that can be down.
+	outsideSource = regexp.MustCompile(`(?i)dictionary|FUNCTION (dict\w+|joinGet\w*|file|catboost\w+)\(|user.?defined|executable|\bUDF|child process`)
+	noDictionary  = regexp.MustCompile(`^[^']*Dictionary \(\S+\) not found`)
+	quorum        = regexp.MustCompile(`requested quorum \((\d+)/(\d+)\)`)
+	// countedQuota matches the quotas that can run out in the middle of an insert.
+	countedQuota = regexp.MustCompile(`written_bytes|execution_time|read_rows|read_bytes`)
 
 	sharedMemory = regexp.MustCompile(`(?i)\(total\)|\(for user\)|user memory limit`)
 	allocation   = regexp.MustCompile(`allocate chunk of ([\d.]+(?: [KMGTPE]iB)?).*maximum: ([\d.]+(?: [KMGTPE]iB)?)`)
@@ -108,7 +118,15 @@ func causeOf(e *clickhouse.Exception, p piece) cause {
 	case p.merged && e.Code == proto.ErrLogicalError:
 		// The server may trip over a body in format() that it takes under the caller's own statement.
 		return unexplained
+	case !p.verbatim && refusesCallersSetting(e, p.callersSettings):
+		return badSetting
+	case !parsing && noDictionary.MatchString(e.Message):
+		return serverTrouble
 	case clickhouse.Has(e.Code, clickhouse.BadData):
+		return badData
+	case inFunction.MatchString(e.Message) && !outsideSource.MatchString(e.Message) &&
+		!clickhouse.Has(e.Code, clickhouse.Transient|clickhouse.BeforeReading|clickhouse.BeforeWriting):
+		// A function that throws on a value can give nearly any code: toInt32('') gives that of a body that ends early.
 		return badData
 	case e.Code == proto.ErrNotImplemented && p.altered:
 		// There is no cast from the old type to the new.
@@ -121,20 +139,31 @@ func causeOf(e *clickhouse.Exception, p piece) cause {
 		// For rows we wrote the statement and the framing ourselves.
 		return serverTrouble
 	case e.Code == proto.ErrTimeoutExceeded:
-		return strained
+		return overloaded
 	case clickhouse.Has(e.Code, clickhouse.Transient) && (!p.verbatim || !parsing || clickhouse.Has(e.Code, clickhouse.Overload)):
 		return serverTrouble
 	case p.verbatim && e.RefusesBody():
 		return badData
-	case environment.MatchString(e.Message) && !parsing, inView(e) && !inFunction.MatchString(e.Message):
+	case !parsing && (serversDisk.MatchString(e.Message) || outsideSource.MatchString(e.Message)), inView(e) && !inFunction.MatchString(e.Message):
 		// A view may read or write another system, which an insert of no rows does not try.
 		return serverTrouble
 	}
 	return unexplained
 }
 
-// causeOfMemoryLimit tells a query's own limit from one that all queries share. One allocation that
-// is larger than the shared limit is the query's own fault too.
+// refusesCallersSetting reports whether the account's profile forbids one of the named settings, or
+// one of them asks for a quorum of more replicas than the table has.
+func refusesCallersSetting(e *clickhouse.Exception, names []string) bool {
+	if match := quorum.FindStringSubmatch(e.Message); match != nil && e.Code == proto.ErrTooFewLiveReplicas {
+		wanted, _ := strconv.Atoi(match[1]) // both are digits
+		replicas, _ := strconv.Atoi(match[2])
+		return wanted > replicas && slices.Contains(names, "insert_quorum")
+	}
+	return e.Code == proto.ErrSettingConstraintViolation && slices.ContainsFunc(names, func(name string) bool { return strings.Contains(e.Message, " "+name+" ") })
+}
+
+// causeOfMemoryLimit tells a query's own limit from one that all queries share. One allocation of
+// more than half the shared limit is the query's own fault too.
 func causeOfMemoryLimit(message string) cause {
 	match := allocation.FindStringSubmatch(message)
 	if !sharedMemory.MatchString(message) {
@@ -143,13 +172,13 @@ func causeOfMemoryLimit(message string) cause {
 		}
 		return unexplained
 	} else if match == nil {
-		return strained
+		return overloaded
 	}
 	wanted, _ := humanize.ParseBytes(match[1]) // 0 if it cannot be read
-	if limit, err := humanize.ParseBytes(match[2]); err == nil && wanted > limit {
+	if limit, err := humanize.ParseBytes(match[2]); err == nil && wanted > limit/2 {
 		return tooLarge
 	}
-	return strained
+	return overloaded
 }
 
 // provesNothingStored reports whether the exception must have come before the first commit.
@@ -166,10 +195,10 @@ func provesNothingStored(e *clickhouse.Exception, c cause, p piece, t table) boo
 		ofOurServer := clickhouse.Has(e.Code, clickhouse.WrongCredentials) || beforeReading && clickhouse.Has(e.Code, clickhouse.BadRequest|clickhouse.Overload)
 		return !fromShard && e.Code != proto.ErrAllConnectionTriesFailed && (ofOurServer || parsing && p.atomic)
 	case beforeReading:
-		return true
+		return p.atomic || e.Code != proto.ErrQuotaExceeded || !countedQuota.MatchString(e.Message)
 	case c == serverTrouble && clickhouse.Has(e.Code, clickhouse.BeforeWriting):
-		// A replica can lose Keeper between two partitions of one insert, and then calls itself read-only.
-		return !t.replicated || !t.partitioned || e.Code == proto.ErrTooManyParts
+		// A replica can lose Keeper between two partitions or blocks of one insert, and then calls itself read-only.
+		return !t.replicated || p.atomic && !t.partitioned || e.Code == proto.ErrTooManyParts
 	case !p.atomic:
 		return false
 	case parsing, e.Code == proto.ErrMemoryLimitExceeded:
@@ -177,5 +206,5 @@ func provesNothingStored(e *clickhouse.Exception, c cause, p piece, t table) boo
 	case c == unexplained:
 		return p.verbatim || inFunction.MatchString(e.Message)
 	}
-	return c == badData || c == tooLarge || c == otherColumns
+	return c == badData || c == badSetting || c == tooLarge || c == otherColumns
 }

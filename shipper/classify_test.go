@@ -17,6 +17,7 @@ func TestWhatAnErrorTells(t *testing.T) {
 		shard   = "Received from 127.0.0.1:9000. "
 	)
 	rows, caller, toShards := piece{atomic: true}, piece{atomic: true, verbatim: true}, piece{atomic: true, manyShards: true}
+	withQuorum := piece{atomic: true, callersSettings: []string{"insert_quorum"}}
 	for _, c := range []struct {
 		err           error
 		piece         piece
@@ -53,16 +54,29 @@ func TestWhatAnErrorTells(t *testing.T) {
 
 		{says(proto.ErrMemoryLimitExceeded, "Query memory limit exceeded: would use 1.1 GiB"), rows, tooLarge, true},
 		{says(proto.ErrMemoryLimitExceeded, "Memory limit (for query) exceeded "+view), rows, tooLarge, false},
-		{says(proto.ErrMemoryLimitExceeded, "Memory limit (total) exceeded: would use 8 GiB (attempt to allocate chunk of 4194304 bytes), maximum: 7.20 GiB"), rows, strained, true},
+		{says(proto.ErrMemoryLimitExceeded, "Memory limit (total) exceeded: would use 8 GiB (attempt to allocate chunk of 4194304 bytes), maximum: 7.20 GiB"), rows, overloaded, true},
 		{says(proto.ErrMemoryLimitExceeded, "(total) memory limit exceeded: (attempt to allocate chunk of 512.00 GiB), current RSS: 1 GiB, maximum: 7.20 GiB"), caller, tooLarge, true},
-		{says(proto.ErrTimeoutExceeded, ""), rows, strained, false},
+		{says(proto.ErrTimeoutExceeded, ""), rows, overloaded, false},
 
 		{says(proto.ErrStdException, parsing), caller, badData, true},
 		{says(proto.ErrFileDoesntExist, "/var/lib/clickhouse/format_schemas/x.proto"), caller, unexplained, true},
 		{says(proto.ErrStdException, ""), rows, unexplained, false},
 		{says(proto.ErrStdException, "cannot rename /var/lib/clickhouse/store/abc"), caller, serverTrouble, false},
 		{says(proto.ErrStdException, "connection to the other database failed "+view), rows, serverTrouble, false},
-		{says(proto.ErrStdException, "while executing 'FUNCTION f(x)' "+view), rows, unexplained, false},
+		{says(proto.ErrStdException, "while executing 'FUNCTION f(x)' "+view), rows, badData, false},
+		{says(proto.ErrAttemptToReadAfterEOF, "while executing 'FUNCTION toInt32(s)'"), rows, badData, true},
+		{says(proto.ErrCannotCompileRegexp, "cannot compile /data/(: while executing 'FUNCTION match(a, s)'"), rows, badData, true},
+		{says(proto.ErrQueryWasCancelled, "while executing 'FUNCTION f(x)'"), rows, serverTrouble, false},
+		{says(proto.ErrStdException, "while executing 'FUNCTION dictHas(d, x)'"), rows, serverTrouble, false},
+		{says(proto.ErrBadArguments, "Dictionary (`a.d`) not found: while executing 'FUNCTION dictHas(d, x)' "+view), rows, serverTrouble, false},
+
+		{says(proto.ErrQuotaExceeded, "has been exceeded: queries = 11/10"), piece{}, serverTrouble, true},
+		{says(proto.ErrQuotaExceeded, "has been exceeded: written_bytes = 11/10"), piece{}, serverTrouble, false},
+		{says(proto.ErrQuotaExceeded, "has been exceeded: written_bytes = 11/10"), rows, serverTrouble, true},
+		{says(proto.ErrTooFewLiveReplicas, "is less than requested quorum (5/2)"), withQuorum, badSetting, true},
+		{says(proto.ErrTooFewLiveReplicas, "is less than requested quorum (2/2)"), withQuorum, serverTrouble, false},
+		{says(proto.ErrTooFewLiveReplicas, "is less than requested quorum (5/2)"), rows, serverTrouble, false},
+		{says(proto.ErrSettingConstraintViolation, "Setting insert_quorum_parallel should not be changed"), withQuorum, serverTrouble, true},
 	} {
 		if got := classify(c.err, c.piece, table{}); got.cause != c.cause || got.storedNothing != c.storedNothing {
 			t.Errorf("%v %+v, for %+v: got %+v", c.err, c.err, c.piece, got)
@@ -70,5 +84,8 @@ func TestWhatAnErrorTells(t *testing.T) {
 	}
 	if classify(says(proto.ErrTableIsReadOnly, ""), rows, table{replicated: true, partitioned: true}).storedNothing {
 		t.Error("a replica may turn read-only between two partitions")
+	}
+	if classify(says(proto.ErrTableIsReadOnly, ""), piece{}, table{replicated: true}).storedNothing {
+		t.Error("or between two blocks")
 	}
 }

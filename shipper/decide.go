@@ -24,8 +24,9 @@ const (
 	// INSERTs of no rows passed in between.
 	failuresToBlame = 4
 	timeToBlame     = 10 * time.Second
-	// maxBlamed is how many batches of rows in a row may be blamed so. A table that takes none has a fault of its own.
-	maxBlamed = 3
+	// blamedQuickly is how many pieces of rows in a row are blamed after that time. A table that takes
+	// none may have a fault of its own, so from then on the time doubles with each.
+	blamedQuickly = 3
 
 	nothingCanTell = "neither its token nor the server's records can tell whether it landed"
 )
@@ -57,7 +58,7 @@ func decideUnsent(s state) action {
 	case p.obstacle != insert.NoObstacle:
 		return decideObstacle(s)
 	case s.attempts > 0:
-	case p.unaccounted:
+	case p.markerLost:
 		return action{verb: send, duplicate: "the record of whether it was delivered is lost"}
 	case p.retained && (p.altered || !s.table.exactlyOnce):
 		return action{verb: send, duplicate: "the table may not know its token"}
@@ -92,6 +93,11 @@ func decideReply(s state, e evidence) action {
 		return action{verb: retryLater, next: cutShort}
 	case f == nil:
 		return landed(s, e, s.stage == repeated)
+	case f.code == proto.ErrMemoryLimitExceeded && s.stage == sent && e.records == nil:
+		// Memory nearly always runs out before the commit. But if not, a split would double rows.
+		return action{verb: askRecords}
+	case f.storedNothing && e.records != nil && (e.records.Finished || e.records.Parts+e.records.ViewParts > 0):
+		return action{verb: retryLater, next: inDoubt}
 	case f.storedNothing && s.stage == sent:
 		return action{verb: moveOn, next: refused}
 	case f.storedNothing:
@@ -108,7 +114,7 @@ func decideReply(s state, e evidence) action {
 	// A view, a shard or a later block has failed, perhaps after others took their rows. Splitting
 	// would give those rows new tokens, so the piece stays whole.
 	switch f.cause {
-	case badData:
+	case badData, badSetting:
 		return action{verb: reject}
 	case otherColumns:
 		return waitForColumn(s, inDoubt)
@@ -143,6 +149,9 @@ func decideRefusal(s state, e evidence, before stage) action {
 		return action{verb: avoidFeature, next: before}
 	case f.cause == serverTrouble:
 		return action{verb: retryLater, next: before}
+	case f.cause == badSetting:
+		// All its batches have that setting.
+		return action{verb: reject}
 	case f.cause == otherColumns && e.tableChanged == notAsked:
 		return action{verb: askTable}
 	case f.cause == otherColumns && e.tableChanged == yes:
@@ -151,17 +160,19 @@ func decideRefusal(s state, e evidence, before stage) action {
 		// The node that refused is not the one that described the table.
 		return waitForColumn(s, before)
 	case p.merged && p.batches == 1:
-		return action{verb: goAlone, next: before}
+		return action{verb: sendUnmerged, next: before}
 	case f.cause == badData && before == inDoubt:
 		return action{verb: startOver, next: repeatRefused}
 	case f.cause == badData:
 		return decideBadData(s, e)
 	case before == inDoubt:
 		return decideSuspect(s, e, before, action{verb: startOver, next: repeatRefused})
-	case probePassed(e) && p.batches > 1 && !p.earlierShards:
+	case !probePassed(e) || p.earlierShards:
+		// The piece must stay as it is.
+	case p.batches > 1:
 		return action{verb: split}
-	case probePassed(e) && p.canBeGradual && f.cause == tooLarge && f.code != 0 && !p.earlierShards:
-		return action{verb: goGradual}
+	case p.canBeGradual && (f.cause == tooLarge && f.code != 0 || f.code == proto.ErrMemoryLimitExceeded && keepsFailing(s, timeToBlame)):
+		return action{verb: sendGradually}
 	}
 	return decideSuspect(s, e, before, action{verb: reject})
 }
@@ -186,20 +197,31 @@ func decideBadData(s state, e evidence) action {
 // decideSuspect is for a failure that may be the piece's own, or the server's. It returns guilty
 // only once the piece keeps failing while the table takes an INSERT of no rows.
 func decideSuspect(s state, e evidence, next stage, guilty action) action {
-	switch cause := e.reply.failure.cause; {
+	f, wait := e.reply.failure, timeToBlame
+	if !s.piece.verbatim {
+		wait <<= min(max(0, s.blamed-blamedQuickly+1), 20)
+	}
+	switch {
 	case e.probe == nil:
 		return action{verb: sendProbe}
-	case !probePassed(e) || cause == strained:
+	case !probePassed(e):
 		return action{verb: retryLater, next: next}
+	case f.cause == overloaded:
+		// An overload never costs a batch.
 	case s.piece.awaited:
 		// Its caller has had no ack, and gets the error as it would without us.
 		return guilty
-	case cause == tooLarge && s.failures > 0:
+	case f.cause == tooLarge && s.failures > 0 && (f.code != proto.ErrMemoryLimitExceeded || !s.piece.small):
+		// A memory limit that even a small piece exceeds may be too low for any row.
 		return guilty
-	case s.failures >= failuresToBlame && s.failingFor >= timeToBlame && (s.piece.verbatim || s.blamed < maxBlamed):
+	case keepsFailing(s, wait):
 		return guilty
 	}
 	return action{verb: retrySuspect, next: next}
+}
+
+func keepsFailing(s state, period time.Duration) bool {
+	return s.failures >= failuresToBlame && s.failingFor >= period
 }
 
 func probePassed(e evidence) bool { return e.probe != nil && e.probe.failure == nil }
@@ -227,10 +249,10 @@ func decideDoubt(s state, e evidence) action {
 	case r.Running:
 		return action{verb: awaitRecords, next: s.stage, wait: askAgainAfter}
 	case r.Finished && r.Written >= p.rows, tableHasAll && !t.passesOn:
-		return landed(s, e, r.Repeated || !e.fromTaker && s.attempts > 1)
+		return landed(s, e, r.Repeated || !e.fromSameNode && s.attempts > 1)
 	case r.Finished:
 		return confirmWritten(s)
-	case r.Unstarted && e.fromTaker, r.FailedWith != 0 && leftNoPart(s, e, r.FailedWith):
+	case r.Unstarted && e.fromSameNode, r.FailedWith != 0 && leftNoPart(s, e, r.FailedWith):
 		return action{verb: moveOn, next: unsent}
 	case mayRepeat && e.token == notAsked:
 		return action{verb: askToken}
@@ -256,6 +278,11 @@ func decideDoubt(s state, e evidence) action {
 		// The token may work all the same. So the piece stays in doubt: unsent, it could be split,
 		// lengthened or sent to another server, and would then be doubled for certain.
 		return action{verb: repeat, duplicate: nothingCanTell}
+	case s.attempts > 1 && e.probe == nil:
+		return action{verb: sendProbe}
+	case e.probe != nil && e.probe.failure != nil && e.probe.failure.code == 0:
+		// No confirmation comes back, as behind a gateway that hides them. Each resend would store the rows once more.
+		return action{verb: retryLater, next: s.stage}
 	}
 	return action{verb: moveOn, next: unsent, duplicate: nothingCanTell}
 }
@@ -274,5 +301,5 @@ func leftNoPart(s state, e evidence, code proto.Error) bool {
 	r := e.records
 	// A replica can commit a part in Keeper and fail before it has logged it.
 	mayHidePart := s.table.replicated && (clickhouse.Has(code, clickhouse.Transient) || r.Repeated)
-	return e.fromTaker && s.table.logsAllParts && r.PartsKnown && !r.Running && !r.Finished && r.Parts+r.ViewParts == 0 && !mayHidePart
+	return e.fromSameNode && s.table.logsAllParts && r.PartsKnown && !r.Running && !r.Finished && r.Parts+r.ViewParts == 0 && !mayHidePart
 }

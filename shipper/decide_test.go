@@ -33,9 +33,10 @@ var (
 	merged        fact = func(s *state, _ *evidence) { s.piece.verbatim, s.piece.merged = true, true }
 	altered       fact = func(s *state, _ *evidence) { s.piece.altered = true }
 	withSettings  fact = func(s *state, _ *evidence) { s.piece.hasSettings = true }
+	small         fact = func(s *state, _ *evidence) { s.piece.small = true }
 	replayed      fact = func(s *state, _ *evidence) { s.piece.replayed = true }
 	retained      fact = func(s *state, _ *evidence) { s.piece.retained = true }
-	unaccounted   fact = func(s *state, _ *evidence) { s.piece.unaccounted = true }
+	markerLost    fact = func(s *state, _ *evidence) { s.piece.markerLost = true }
 	manyBlocks    fact = func(s *state, _ *evidence) { s.piece.atomic = false }
 	canBeGradual  fact = func(s *state, _ *evidence) { s.piece.canBeGradual = true }
 	moreShards    fact = func(s *state, _ *evidence) { s.piece.moreShards = true }
@@ -63,15 +64,16 @@ func failedBefore(n int, d time.Duration) fact {
 
 // What the server has said.
 var (
-	replyLost   fact = func(_ *state, e *evidence) { e.reply.failure = &failure{} }
-	gateway413  fact = func(_ *state, e *evidence) { e.reply.failure = &failure{cause: tooLarge, storedNothing: true} }
-	probePasses fact = func(_ *state, e *evidence) { e.probe = &reply{} }
-	noLogs      fact = func(_ *state, e *evidence) { e.records, e.quiet = &clickhouse.Records{}, time.Minute }
-	logsFailed  fact = func(_ *state, e *evidence) {
+	replyLost    fact = func(_ *state, e *evidence) { e.reply.failure = &failure{} }
+	gateway413   fact = func(_ *state, e *evidence) { e.reply.failure = &failure{cause: tooLarge, storedNothing: true} }
+	probePasses  fact = func(_ *state, e *evidence) { e.probe = &reply{} }
+	probeRefused fact = func(_ *state, e *evidence) { e.probe = &reply{failure: &failure{code: proto.ErrTypeMismatch}} }
+	noLogs       fact = func(_ *state, e *evidence) { e.records, e.quiet = &clickhouse.Records{}, time.Minute }
+	logsFailed   fact = func(_ *state, e *evidence) {
 		e.records, e.quiet, e.recordsFailed = &clickhouse.Records{}, time.Minute, true
 	}
 	unflushed    fact = func(_ *state, e *evidence) { e.records.Flushed, e.records.PartsKnown = false, false }
-	ofAnother    fact = func(_ *state, e *evidence) { e.fromTaker = false }
+	ofAnother    fact = func(_ *state, e *evidence) { e.fromSameNode = false }
 	tokenHolds   fact = func(_ *state, e *evidence) { e.token = yes }
 	tokenIsGone  fact = func(_ *state, e *evidence) { e.token = no }
 	tableChanged fact = func(_ *state, e *evidence) { e.tableChanged = yes }
@@ -85,8 +87,9 @@ func quiet(d time.Duration) fact { return func(_ *state, e *evidence) { e.quiet 
 func probeFails(c cause) fact {
 	return func(_ *state, e *evidence) { e.probe = &reply{failure: &failure{cause: c}} }
 }
-func refusal(c cause) fact   { return exception(c, proto.ErrStdException, true) }
-func lateError(c cause) fact { return exception(c, proto.ErrStdException, false) }
+func refusal(c cause) fact     { return exception(c, proto.ErrStdException, true) }
+func lateError(c cause) fact   { return exception(c, proto.ErrStdException, false) }
+func outOfMemory(c cause) fact { return exception(c, proto.ErrMemoryLimitExceeded, true) }
 func exception(c cause, code proto.Error, storedNothing bool) fact {
 	return func(_ *state, e *evidence) {
 		e.reply.failure = &failure{cause: c, code: code, storedNothing: storedNothing}
@@ -97,7 +100,7 @@ func exception(c cause, code proto.Error, storedNothing bool) fact {
 func logs(r records) fact {
 	return func(_ *state, e *evidence) {
 		r.Flushed, r.Readable, r.PartsKnown = true, true, true
-		e.records, e.fromTaker, e.quiet = &r, true, time.Minute
+		e.records, e.fromSameNode, e.quiet = &r, true, time.Minute
 	}
 }
 
@@ -126,8 +129,8 @@ var specification = []rule{
 	{"a retained piece goes again under its token", unsent, given(retained, window), do(send)},
 	{"it is counted where there is no window", unsent, given(retained), action{verb: send, duplicate: counted}},
 	{"or the table has changed", unsent, given(retained, window, altered), action{verb: send, duplicate: counted}},
-	{"a piece whose marker was lost is always counted", unsent, given(unaccounted, window), action{verb: send, duplicate: counted}},
-	{"but only once", unsent, given(unaccounted, attempts(1)), do(send)},
+	{"a piece whose marker was lost is always counted", unsent, given(markerLost, window), action{verb: send, duplicate: counted}},
+	{"but only once", unsent, given(markerLost, attempts(1)), do(send)},
 
 	// An INSERT has ended.
 	{"a confirmation of all rows removes the piece", sent, given(wrote(100)), do(confirm)},
@@ -138,6 +141,11 @@ var specification = []rule{
 	{"if not, they are counted", repeated, given(wrote(100), tokenIsGone), action{verb: confirm, duplicate: counted}},
 	{"a lost reply leaves the piece in doubt", sent, given(replyLost), then(retryLater, inDoubt)},
 	{"an error that proves that nothing landed does not", sent, given(refusal(serverTrouble)), then(moveOn, refused)},
+	{"a lack of memory is checked against the records", sent, given(outOfMemory(tooLarge)), do(askRecords)},
+	{"and taken to have stored nothing", sent, given(outOfMemory(tooLarge), noLogs), then(moveOn, refused)},
+	{"unless they show a part", sent, given(outOfMemory(tooLarge), logs(onePart)), then(retryLater, inDoubt)},
+	{"or an insert that finished", sent, given(outOfMemory(tooLarge), logs(records{Finished: true})), then(retryLater, inDoubt)},
+	{"a repeat that lacks memory is in doubt whatever they show", repeated, given(outOfMemory(tooLarge)), do(sendProbe)},
 	{"but after a repeat the first may still have landed", repeated, given(refusal(serverTrouble)), then(retryLater, inDoubt)},
 	{"after any other exception the records are asked", sent, given(lateError(serverTrouble)), do(askRecords)},
 	{"if they show no part, nothing landed", sent, given(lateError(serverTrouble), logs(records{})), then(moveOn, refused)},
@@ -151,6 +159,7 @@ var specification = []rule{
 	{"not even with records", repeated, given(lateError(serverTrouble), logs(records{})), then(retryLater, inDoubt)},
 	{"a view's refusal after the table took the rows rejects them whole", sent, given(views, lateError(badData), logs(onePart)), do(reject)},
 	{"also after another view took them", sent, given(views, lateError(badData), logs(records{ViewParts: 1})), do(reject)},
+	{"so does a shard that refuses their caller's setting", sent, given(shards, lateError(badSetting)), do(reject)},
 	{"a shard that lacks a column is waited for, in doubt", sent, given(shards, lateError(otherColumns)), then(awaitColumn, inDoubt)},
 	{"a shard's memory limit is tried again", sent, given(shards, lateError(tooLarge), probePasses), then(retrySuspect, inDoubt)},
 	{"and then rejects the piece whole, since halves would double rows", repeated, given(shards, lateError(tooLarge), probePasses, failedBefore(1, 0)), do(reject)},
@@ -159,11 +168,12 @@ var specification = []rule{
 	// An INSERT has stored nothing.
 	{"the server's trouble is waited out", refused, given(refusal(serverTrouble)), then(retryLater, unsent)},
 	{"a missing feature is done without", refused, given(refusal(missingFeature)), then(avoidFeature, unsent)},
+	{"a caller's setting that can never work rejects the piece", refused, given(refusal(badSetting)), do(reject)},
 	{"an error about columns has the table described", refused, given(refusal(otherColumns)), do(askTable)},
 	{"and the piece made anew if it has changed", refused, given(refusal(otherColumns), tableChanged), then(startOver, unsent)},
 	{"or else it waits for a lagging node", refused, given(refusal(otherColumns), tableIsSame), then(awaitColumn, unsent)},
 	{"a merged INSERT is split like any other", refused, given(merged, refusal(badData), probePasses), do(split)},
-	{"but its last batch is judged under its caller's own statement", refused, given(merged, lone, refusal(badData)), then(goAlone, unsent)},
+	{"but its last batch is judged under its caller's own statement", refused, given(merged, lone, refusal(badData)), then(sendUnmerged, unsent)},
 	{"bad data is split", refused, given(refusal(badData)), do(split)},
 	{"down to one batch", refused, given(lone, refusal(badData)), do(reject)},
 	{"but not for ever", refused, given(refusal(badData), rejections(maxRejections)), do(reject)},
@@ -186,17 +196,23 @@ var specification = []rule{
 	{"or it is in doubt", repeated, given(refusal(tooLarge), probePasses), then(retrySuspect, inDoubt)},
 	{"which the records must then settle", repeated, given(refusal(tooLarge), probePasses, failedBefore(1, 0)), then(startOver, repeatRefused)},
 	{"a lone batch is probed too", refused, given(lone, canBeGradual, refusal(tooLarge)), do(sendProbe)},
-	{"and may then be stored bit by bit", refused, given(lone, canBeGradual, refusal(tooLarge), probePasses), do(goGradual)},
+	{"and may then be stored bit by bit", refused, given(lone, canBeGradual, refusal(tooLarge), probePasses), do(sendGradually)},
 	{"which does not help with a gateway", refused, given(lone, canBeGradual, gateway413, probePasses), then(retrySuspect, unsent)},
 	{"it is rejected when it is too large twice", refused, given(lone, gateway413, probePasses, failedBefore(1, 0)), do(reject)},
-	{"an overloaded server gets smaller pieces", refused, given(refusal(strained), probePasses), do(split)},
-	{"but never costs a batch", refused, given(awaited, canBeGradual, refusal(strained), probePasses, longEnough), then(retryLater, unsent)},
+	{"for a memory limit too", refused, given(lone, outOfMemory(tooLarge), probePasses, failedBefore(1, 0)), do(reject)},
+	{"but not so soon if it is small", refused, given(lone, small, outOfMemory(tooLarge), probePasses, failedBefore(1, 0)), then(retrySuspect, unsent)},
+	{"which excuses no other limit", refused, given(lone, small, refusal(tooLarge), probePasses, failedBefore(1, 0)), do(reject)},
+	{"an overloaded server gets smaller pieces", refused, given(refusal(overloaded), probePasses), do(split)},
+	{"but never costs a batch", refused, given(awaited, canBeGradual, refusal(overloaded), probePasses, longEnough), then(retrySuspect, unsent)},
+	{"a batch for which it lacks memory is tried again whole", refused, given(lone, canBeGradual, outOfMemory(overloaded), probePasses), then(retrySuspect, unsent)},
+	{"and bit by bit if that lasts", refused, given(lone, canBeGradual, outOfMemory(overloaded), probePasses, longEnough), do(sendGradually)},
 	{"an unexplained error goes to a caller who waits", refused, given(awaited, refusal(unexplained), probePasses), do(reject)},
 	{"otherwise it must come often", refused, given(lone, refusal(unexplained), probePasses, failedBefore(failuresToBlame-1, time.Hour)), then(retrySuspect, unsent)},
 	{"and for long", refused, given(lone, refusal(unexplained), probePasses, failedBefore(100, time.Second)), then(retrySuspect, unsent)},
 	{"before the batch is blamed", refused, given(lone, refusal(unexplained), probePasses, longEnough), do(reject)},
-	{"a table that refuses batch after batch has a fault of its own", refused, given(lone, refusal(unexplained), probePasses, longEnough, blamed(maxBlamed)), then(retrySuspect, unsent)},
-	{"unless they bring their own statements", refused, given(verbatim, refusal(unexplained), probePasses, longEnough, blamed(maxBlamed)), do(reject)},
+	{"a table that refuses batch after batch may have a fault of its own", refused, given(lone, refusal(unexplained), probePasses, longEnough, blamed(blamedQuickly)), then(retrySuspect, unsent)},
+	{"so each takes twice as long, but none stops it for ever", refused, given(lone, refusal(unexplained), probePasses, failedBefore(failuresToBlame, 4*timeToBlame), blamed(blamedQuickly+1)), do(reject)},
+	{"batches that bring their own statements take no longer", refused, given(verbatim, refusal(unexplained), probePasses, longEnough, blamed(blamedQuickly)), do(reject)},
 
 	// An INSERT may have landed.
 	{"a doubt is put to the records first", inDoubt, given(tokenHolds), do(askRecords)},
@@ -247,6 +263,10 @@ var specification = []rule{
 	{"but not with data that is refused", repeatRefused, given(keepsToken, wasCounted, noLogs), countedResend},
 	{"nor under a token that is used up", cutShort, given(keepsToken, logs(records{})), countedResend},
 	{"with no evidence a duplicate is preferred to a loss", inDoubt, given(noLogs, tokenIsGone), countedResend},
+	{"a second time, a probe goes first", inDoubt, given(noLogs, tokenIsGone, attempts(2)), do(sendProbe)},
+	{"and the rows follow if it is confirmed", inDoubt, given(noLogs, tokenIsGone, attempts(2), probePasses), countedResend},
+	{"or refused by the server itself", inDoubt, given(noLogs, tokenIsGone, attempts(2), probeRefused), countedResend},
+	{"but not while no answer comes through", inDoubt, given(noLogs, tokenIsGone, attempts(2), probeFails(serverTrouble)), then(retryLater, inDoubt)},
 }
 
 func TestTheSpecificationOfExactlyOnce(t *testing.T) {

@@ -202,7 +202,8 @@ func TestAGatewayThatRefusesEveryInsertAsksForAttention(t *testing.T) {
 func TestALockedAndOldProfile(t *testing.T) {
 	t.Parallel()
 	server := chtest.WithProfile(t, `<compatibility>24.8</compatibility><async_insert>1</async_insert><max_memory_usage>300000000</max_memory_usage>
-		<max_insert_block_size>1000</max_insert_block_size><log_queries_probability>0</log_queries_probability><constraints>
+		<max_insert_block_size>1000</max_insert_block_size><log_queries_probability>0</log_queries_probability><optimize_on_insert>1</optimize_on_insert>
+		<constraints><optimize_on_insert><readonly/></optimize_on_insert>
 		<async_insert><readonly/></async_insert><max_insert_block_size><readonly/></max_insert_block_size>
 		<output_format_json_array_of_rows><readonly/></output_format_json_array_of_rows>
 		<min_insert_block_size_bytes><max>300000000</max></min_insert_block_size_bytes></constraints>`)
@@ -230,6 +231,22 @@ func TestALockedAndOldProfile(t *testing.T) {
 		r.proxy.Do(chtest.Request{Path: "/v1/insert/" + r.table, Body: `{"id":1,"j":{"a":1}}`}).MustOK(t)
 		r.expectIDs("[1]")
 	})
+	t.Run("a caller's setting that it forbids blocks nobody", func(t *testing.T) {
+		r := start(t, dedup)
+		r.link.Down()
+		r.post(`{"id":1}`, "optimize_on_insert", "0")
+		r.postIDs(2)
+		r.link.Up()
+		r.expectIDs("[2]")
+		r.expectCounts(1, 0)
+	})
+	t.Run("without input() the status admits that there is no token", func(t *testing.T) {
+		r := start(t, dedup)
+		r.link.OnInsert(denyInput)
+		r.postIDs(1)
+		r.expectIDs("[1]")
+		r.expectGuarantee(report.AtLeastOnce, "asynchronous")
+	})
 	t.Run("a body that claims too much memory blocks nobody", func(t *testing.T) {
 		r := start(t, dedup)
 		const claimsTooMuch = "\x01\x80\x80\x80\x80\x80\x02\x02id\x06UInt32xxxxxxxx"
@@ -243,6 +260,65 @@ func TestALockedAndOldProfile(t *testing.T) {
 		r.link.Up()
 		r.expectIDs("[1]")
 	})
+}
+
+func denyInput(s chtest.Seen) chtest.Fate {
+	if strings.Contains(s.Query, "input(") {
+		return chtest.Fate{Reply: chtest.Exception(403, 497, "CREATE TEMPORARY TABLE")}
+	}
+	return chtest.Fate{}
+}
+
+func TestAProfileThatCutsQueriesShortLosesNothing(t *testing.T) {
+	t.Parallel()
+	server := chtest.WithProfile(t, `<timeout_overflow_mode>break</timeout_overflow_mode><max_result_rows>20</max_result_rows><limit>10</limit>`)
+	r := coldRig(t, server.NewDatabase(), "(id UInt64, slow UInt8 MATERIALIZED sleepEachRow(0.3)) ENGINE = MergeTree ORDER BY id",
+		"[[tables]]\nmatch = '*'\nsettings = { max_execution_time = '0.1' }\n")
+	r.postIDs(1)
+	r.ship()
+	chtest.Eventually(t, "the insert ends", func() bool {
+		return r.status().PendingRows == 0 || strings.Contains(r.status().LastError, "TIMEOUT_EXCEEDED")
+	})
+	r.proxy.Config = onFlush
+	r.proxy.Restart()
+	r.proxy.Flush()
+	r.expectQuery("SELECT uniqExact(id) FROM t", "1")
+}
+
+func TestAMemoryErrorAfterTheCommitDoublesNothing(t *testing.T) {
+	r := newRig(t, dedup, "")
+	r.link.Next(chtest.Fate{Rewrite: func(reply *chtest.Reply) { *reply = *chtest.Exception(500, 241, "MEMORY_LIMIT_EXCEEDED") }})
+	r.postIDs(1, 2)
+	r.expectIDs("[1,2]")
+	r.expectCounts(0, 0)
+}
+
+func TestAGatewayThatHidesConfirmationsGetsNoEndlessResends(t *testing.T) {
+	r := newRig(t, plain, "")
+	r.link.OnRequest(closeRecords(func(chtest.Seen) chtest.Fate {
+		return chtest.Fate{Rewrite: func(reply *chtest.Reply) { reply.Header.Del("X-ClickHouse-Summary") }}
+	}))
+	r.postIDs(1)
+	r.ship()
+	chtest.Eventually(t, "several tries", func() bool { return len(r.link.Inserts()) > 4 })
+	r.expectQuery("SELECT count() FROM t", "2")
+	if s := r.status(); s.Verdict != report.Attention || s.PendingRows != 1 {
+		t.Fatalf("got %+v", s)
+	}
+}
+
+func TestAGatewayThatAnswersOnlyPingsIsPassedOver(t *testing.T) {
+	r := newRig(t, dedup, "")
+	r.link.OnRequest(func(s chtest.Seen) chtest.Fate {
+		if s.Path == "/ping" {
+			return chtest.Fate{}
+		}
+		return chtest.Fate{Reply: &chtest.Reply{Status: http.StatusBadGateway}}
+	})
+	r.proxy.ClickHouse += "," + r.db.URL
+	r.proxy.Restart()
+	r.postIDs(1)
+	r.expectIDs("[1]")
 }
 
 func TestPiecesAreBoundedByWhatTheyCostTheServer(t *testing.T) {

@@ -98,11 +98,8 @@ func (a *attempt) confirmPart() error {
 
 func (a *attempt) reject(reason *clickhouse.Exception) error {
 	w, piece := a.worker, a.piece()
-	if failure := a.evidence.reply.failure; failure != nil {
+	if a.evidence.reply.failure != nil {
 		a.countRejection()
-		if failure.cause == unexplained && !a.request.Verbatim {
-			w.blamed++
-		}
 		reason = exceptionOf(a.err)
 	}
 	reason = cmp.Or(reason, a.request.Reason)
@@ -115,6 +112,9 @@ func (a *attempt) reject(reason *clickhouse.Exception) error {
 	quarantined, err := a.head.Reject(piece.To, rejectionOf(reason))
 	switch {
 	case quarantined:
+		if a.delivery.failures >= failuresToBlame && !a.request.Verbatim {
+			w.blamed++
+		}
 		w.record(shipment, report.Quarantined)
 		if w.trouble.worthLogging("quarantine", reason.Code) {
 			w.log.Error().Str("entry", piece.Name()).Int64("rows", a.request.Totals.Rows).Bool("may_have_landed", mayHaveLanded).

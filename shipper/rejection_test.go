@@ -159,3 +159,12 @@ func TestQuarantineStaysNearTheQuota(t *testing.T) {
 	r.proxy.Flush()
 	r.expectQuery("SELECT count(), uniqExact(id) FROM t", fmt.Sprintf("%d\t%[1]d", acked))
 }
+
+func TestValuesOnWhichAFunctionThrowsStopNoTable(t *testing.T) {
+	r := newRig(t, "(id UInt64, s String, n Int32 MATERIALIZED toInt32(s)) ENGINE = MergeTree ORDER BY id", "")
+	for id, value := range []string{"1", "", "", "", "", "", "2"} {
+		r.post(fmt.Sprintf(`{"id":%d,"s":%q}`, id, value))
+	}
+	r.expectIDs("[0,6]")
+	r.expectCounts(5, 0)
+}

@@ -74,6 +74,11 @@ func TestDistributedTables(t *testing.T) {
 		r.expectCounts(0, 0)
 		r.expectGuarantee(report.ExactlyOnce, "")
 	})
+	run("so does any other key that is no function of the row", "cityHash64(id, now64(9))", chtest.Dedup, func(r shardedRig) {
+		r.throughARefusal()
+		r.expectQuery(countRows, "200\t200")
+		r.expectCounts(0, 0)
+	})
 	run("so does a key with a random default", "dice", chtest.Dedup, func(r shardedRig) {
 		r.throughARefusal()
 		r.expectQuery(countRows, "200\t200")

@@ -41,7 +41,7 @@ type state struct {
 	// and failingFor is the time since the first.
 	failures   int
 	failingFor time.Duration
-	// blamed counts the batches that went to quarantine on such evidence since the table last took one.
+	// blamed counts the pieces of rows that went to quarantine on such evidence since the table last took one.
 	blamed int
 	// counted means that a repeat of the INSERT in doubt has been counted as a possible duplicate.
 	counted bool
@@ -66,10 +66,13 @@ type piece struct {
 	// means that it is, and would go under the same token to a table with a window.
 	otherRows, keepsToken bool
 	// hasSettings means that a caller or the operator has added settings to ours.
-	hasSettings bool
+	hasSettings     bool
+	callersSettings []string
+	// small means that it takes too little memory to explain a memory limit by its size.
+	small bool
 	// replayed means that it came back from quarantine; retained that ClickHouse has confirmed it
-	// before; unaccounted that the record of whether it was delivered is lost.
-	replayed, retained, unaccounted bool
+	// before; markerLost that the record of whether it was delivered is lost.
+	replayed, retained, markerLost bool
 	// uses are the features in its statement that we have not tried to do without.
 	uses                             insert.Feature
 	atomic, canBeGradual, manyShards bool
@@ -98,9 +101,9 @@ type evidence struct {
 	records *clickhouse.Records
 	// recordsFailed means that they could not be read for a reason that may pass.
 	recordsFailed bool
-	// fromTaker means that they come from the one node that every attempt went to, and that it has
+	// fromSameNode means that they come from the one node that every attempt went to, and that it has
 	// run ever since. Only then does it mean anything that they lack something.
-	fromTaker bool
+	fromSameNode bool
 	// quiet is for how long the records have shown no INSERT of the piece running.
 	quiet time.Duration
 	// token says whether every table that the rows reach would recognise a repeat, if the INSERT in doubt has landed.
@@ -146,9 +149,9 @@ const (
 	avoidFeature
 	nextShard
 	split
-	goGradual
-	// goAlone sends a verbatim batch under its caller's own statement, which is the judge of it.
-	goAlone
+	sendGradually
+	// sendUnmerged sends a verbatim batch under its caller's own statement, which is the judge of it.
+	sendUnmerged
 	retryLater
 	// retrySuspect is retryLater, and counts the failure against the piece.
 	retrySuspect

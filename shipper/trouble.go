@@ -36,6 +36,8 @@ type trouble struct {
 	recounted, uncounted int64
 	// unshared is an endpoint that leads to servers that share no tokens, or "".
 	unshared string
+	// async means that rows last went as an asynchronous insert, which has no token.
+	async bool
 	// advice is set if the last error does not pass by itself.
 	advice string
 	logged map[string]time.Time
@@ -87,6 +89,12 @@ func (t *trouble) setUnshared(endpoint *clickhouse.Endpoint, unshared bool) {
 	}
 }
 
+func (t *trouble) setAsync(async bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.async = async
+}
+
 // worthLogging reports whether this kind of event has not been logged lately.
 func (t *trouble) worthLogging(kind string, code proto.Error) bool {
 	t.mu.Lock()
@@ -115,6 +123,9 @@ func (t *trouble) fill(table *report.Table) {
 	if t.unshared != "" {
 		weaken(t.unshared+" has lately led to several servers that are not known to share this table's tokens",
 			"list each server in clickhouse.url; or use a replicated table, and GRANT SELECT ON system.replicas")
+	}
+	if t.async {
+		weaken("its inserts are asynchronous and the account may not use input(), so they go without a token", "GRANT CREATE TEMPORARY TABLE ON *.*, and restart the proxy")
 	}
 	if table.Guarantee == report.ExactlyOnce && time.Since(t.duplicateTime) < duplicateShownFor {
 		weaken("the insert "+t.lastDuplicate+" was sent again when its token could not be relied on, as after a restart of a plain server",

@@ -236,7 +236,8 @@ func (w *worker) deliverPiece(ctx context.Context, head *wal.Head) (result outco
 	if err == nil {
 		result, err = a.run(ctx)
 	}
-	if clickhouse.Code(err) != 0 {
+	// After a lost reply the same endpoint comes first, since only its records can tell what landed.
+	if clickhouse.Code(err) != 0 || err != nil && a.endpoint != nil && (a.request == nil || head.Progress().Flight == nil) {
 		w.delivery.refusing = a.endpoint
 	}
 	return result, err

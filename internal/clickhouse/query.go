@@ -50,11 +50,17 @@ func (e *Endpoint) Query(ctx context.Context, q Query) ([]byte, error) {
 	return body, err
 }
 
+// forOwnQueries keep a profile from changing the form of a result, cutting it short, or taking it from a cache.
+var forOwnQueries = []Setting{
+	{"output_format_json_quote_64bit_integers", "0"}, {"output_format_json_array_of_rows", "0"}, {"http_write_exception_in_output_format", "0"},
+	{"limit", "0"}, {"offset", "0"}, {"max_result_rows", "0"}, {"max_result_bytes", "0"},
+	{"timeout_overflow_mode", "throw"}, {"read_overflow_mode", "throw"}, {"use_query_cache", "0"},
+}
+
 // Select runs a query and decodes its rows by their column names. Its settings are in the
 // statement, where no gateway strips them. One that the account's profile forbids is left out.
 func Select[Row any](ctx context.Context, e *Endpoint, sql string, settings ...Setting) ([]Row, error) {
-	settings = append(settings, Setting{"output_format_json_quote_64bit_integers", "0"},
-		Setting{"output_format_json_array_of_rows", "0"}, Setting{"http_write_exception_in_output_format", "0"})
+	settings = slices.Concat(settings, forOwnQueries)
 	var body []byte
 	for {
 		var err error
@@ -62,7 +68,7 @@ func Select[Row any](ctx context.Context, e *Endpoint, sql string, settings ...S
 		if err == nil {
 			break
 		}
-		forbidden := slices.IndexFunc(settings, func(s Setting) bool { return strings.Contains(err.Error(), s.Name) })
+		forbidden := slices.IndexFunc(settings, func(s Setting) bool { return strings.Contains(err.Error(), " "+s.Name+" ") })
 		if Code(err) != proto.ErrSettingConstraintViolation || forbidden < 0 {
 			return nil, err
 		}

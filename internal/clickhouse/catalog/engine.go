@@ -16,6 +16,7 @@ import (
 const (
 	identifier = "(\\w+|`(?:[^`\\\\]|\\\\.)*`)"
 	literal    = `('(?:[^'\\]|\\.)*')`
+	lookups    = `dict(Get|Has|IsIn)\w*|joinGet\w*`
 )
 
 var (
@@ -26,10 +27,11 @@ var (
 	word        = regexp.MustCompile(identifier)
 
 	// random matches the functions that exist to spread rows, and volatile all that can give another
-	// value for the same row the next time.
+	// value for the same row the next time. Of those, lookup matches the ones that read it from elsewhere.
 	random   = regexp.MustCompile(`(?i)\brand\w*\(`)
 	volatile = regexp.MustCompile(`(?i)\b(rand\w*|generate\w+|now\w*|today|yesterday|curdate|current_?\w+|UTC_?Timestamp|` +
-		`rowNumberIn\w+|block(Number|Size)|hostName|(initial_?)?query_?ID|dictGet\w*|joinGet\w*)\(`)
+		`rowNumberIn\w+|block(Number|Size)|hostName|uptime|(initial_?)?query_?ID|fuzzBits|array(Partial)?Shuffle|arrayRandomSample|` + lookups + `)\(`)
+	lookup = regexp.MustCompile(`(?i)\b(` + lookups + `)\(`)
 	// filledByUs matches the defaults that the proxy computes when it accepts a row.
 	filledByUs = regexp.MustCompile(`^(now|now64|today)\([^()]*\)$`)
 )

@@ -37,7 +37,7 @@ type Spread uint8
 const (
 	// Repeatable is any table without shards, and one whose shards are chosen by the rows' values.
 	Repeatable Spread = iota
-	// Random means that the server would pick shards at random, so we may pick one for a whole insert.
+	// Random means that the server would pick shards by chance or by the clock, so we may pick one for a whole insert.
 	Random
 	// Unrepeatable means that rows have their own shards, but perhaps other ones the next time.
 	Unrepeatable
@@ -64,7 +64,7 @@ func (t *Table) findSpread() (cause string) {
 			if len(s.Shards) > 1 && t.Spread == Repeatable {
 				t.Spread = Random
 			}
-		case IsRandom(s.Key) && len(sharded) == 1 && len(s.Shards) > 0:
+		case isArbitrary(s.Key) && len(sharded) == 1 && len(s.Shards) > 0:
 			t.Spread = Random
 		case volatile.MatchString(s.Key):
 			cause = name + " is sharded by " + s.Key + ", and the proxy cannot pick a shard in its place"
@@ -81,6 +81,12 @@ func (t *Table) findSpread() (cause string) {
 		t.Spread = Unrepeatable
 	}
 	return cause
+}
+
+// isArbitrary reports whether a sharding key leaves a row's shard to chance or to the clock. A key
+// that is looked up is not: the row has its own shard, even if that can change.
+func isArbitrary(key string) bool {
+	return volatile.MatchString(lookup.ReplaceAllString(key, "("))
 }
 
 // feedsVolatile reports whether the key of a Distributed table behind a view can get another value each time.

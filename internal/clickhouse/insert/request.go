@@ -103,6 +103,8 @@ type Request struct {
 	Digest string
 	// Deduplicated means that the INSERT has a token, and that a table with a window honours it.
 	Deduplicated bool
+	// Async means that the server stores the rows under another query, whose parts its logs do not link to ours.
+	Async bool
 	// Atomic means that a table stores all of its share or nothing, unless the server itself fails.
 	Atomic bool
 	// CanBeGradual means that Options.Gradual would make it cheaper for the server.
@@ -191,7 +193,13 @@ func (r *Request) finish() {
 	}
 	r.Digest = digest{hash: r.Piece.Digest(r.variant), gradual: r.gradual, shard: r.Shard, flags: r.flags}.String()
 
-	if r.isAsync() && r.Uses&InputFunction == 0 {
+	if server := r.table.Server; server.Forbids("timeout_overflow_mode", "throw") {
+		if r.pins["max_execution_time"] = "0"; server.Forbids("max_execution_time", "0") {
+			r.obstruct(Blocked, proto.ErrSettingConstraintViolation, "the account's profile makes the server confirm an insert that has run out of time and stored nothing; "+
+				"let the account change timeout_overflow_mode or max_execution_time")
+		}
+	}
+	if r.Async = r.isAsync() && r.Uses&InputFunction == 0; r.Async {
 		// The server then counts no rows, and honours a token only in some tables and versions.
 		r.Rows, r.Deduplicated = 0, false
 		if r.table.Server.Forbids("wait_for_async_insert", "1") {

@@ -23,6 +23,8 @@ var pinned = map[string]string{
 	"wait_for_async_insert":         "1",
 	"distributed_foreground_insert": "1",
 	"skip_unavailable_shards":       "0",
+	// Under "break", an insert that runs out of time stores nothing, and yet is confirmed with all its rows counted.
+	"timeout_overflow_mode": "throw",
 	// A token must count, in the table and in its views. On 26.1 and 26.2 the default of
 	// deduplicate_insert_select ignores the token of rows that go through input().
 	"insert_deduplicate":                                 "1",
@@ -86,6 +88,9 @@ var pinnedForMerged = map[string]string{
 	"input_format_parallel_parsing": "0",
 	// The statement holds the rows, which do not belong in the server's logs.
 	"log_queries_cut_to_length": "500",
+	// A profile's limit on reading or sorting must not cut the rows short in silence.
+	"read_overflow_mode": "throw",
+	"sort_overflow_mode": "throw",
 }
 
 const jsonAsString = "input_format_binary_read_json_as_string"
@@ -102,6 +107,9 @@ var (
 
 // HasSettings reports whether a caller or the operator has added settings to ours.
 func (r *Request) HasSettings() bool { return len(r.callers)+len(r.options.Settings) > 0 }
+
+// CallersSettings returns the names of the settings that came with the rows.
+func (r *Request) CallersSettings() []string { return slices.Collect(maps.Keys(r.callers)) }
 
 // effective returns the value that a setting has unless we pin it.
 func (r *Request) effective(name string) string {
