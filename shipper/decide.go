@@ -278,7 +278,7 @@ func decideDoubt(s state, e evidence) action {
 		// The token may work all the same. So the piece stays in doubt: unsent, it could be split,
 		// lengthened or sent to another server, and would then be doubled for certain.
 		return action{verb: repeat, duplicate: nothingCanTell}
-	case s.attempts > 1 && e.probe == nil:
+	case mayRepeat && s.attempts > 1 && e.probe == nil:
 		return action{verb: sendProbe}
 	case e.probe != nil && e.probe.failure != nil && e.probe.failure.code == 0:
 		// No confirmation comes back, as behind a gateway that hides them. Each resend would store the rows once more.

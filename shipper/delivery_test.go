@@ -53,25 +53,27 @@ func TestARealDataSetSurvivesAnOutageAndAKill(t *testing.T) {
 }
 
 func TestOnlyAConfirmationRemovesASegment(t *testing.T) {
-	r := newRig(t, dedup, "")
-	ok := func(header http.Header, body string) chtest.Fate {
-		return chtest.Fate{Reply: &chtest.Reply{Status: http.StatusOK, Header: header, Body: []byte(body)}}
-	}
-	fates := []chtest.Fate{
-		ok(http.Header{"X-Clickhouse-Exception-Code": {"209"}, "X-Clickhouse-Summary": {`{"written_rows":"2"}`}}, ""),
-		ok(http.Header{"X-Clickhouse-Summary": {`{"written_rows":"2"}`}}, "Code: 241. DB::Exception: late. (MEMORY_LIMIT_EXCEEDED)"),
-		ok(nil, ""),
-		ok(http.Header{"X-Clickhouse-Summary": {`{"written_rows":"1"}`}}, ""),
-		{Reply: &chtest.Reply{Status: http.StatusBadGateway, Body: []byte("<html>")}},
-		{CutAt: 40},
-		{LoseReply: true},
-	}
-	r.link.Next(fates...)
-	r.postIDs(1, 2)
-	r.expectIDs("[1,2]")
-	if tokens, sent := r.expectSteadyTokens(), len(r.link.Inserts()); tokens != 1 || sent != len(fates) {
-		t.Fatalf("%d attempts under %d tokens", sent, tokens)
-	}
+	onBothPaths(t, func(t *testing.T, newRig rigMaker) {
+		r := newRig(t, dedup, "")
+		ok := func(header http.Header, body string) chtest.Fate {
+			return chtest.Fate{Reply: &chtest.Reply{Status: http.StatusOK, Header: header, Body: []byte(body)}}
+		}
+		fates := []chtest.Fate{
+			ok(http.Header{"X-Clickhouse-Exception-Code": {"209"}, "X-Clickhouse-Summary": {`{"written_rows":"2"}`}}, ""),
+			ok(http.Header{"X-Clickhouse-Summary": {`{"written_rows":"2"}`}}, "Code: 241. DB::Exception: late. (MEMORY_LIMIT_EXCEEDED)"),
+			ok(nil, ""),
+			ok(http.Header{"X-Clickhouse-Summary": {`{"written_rows":"1"}`}}, ""),
+			{Reply: &chtest.Reply{Status: http.StatusBadGateway, Body: []byte("<html>")}},
+			{CutAt: 40},
+			{LoseReply: true},
+		}
+		r.link.Next(fates...)
+		r.postIDs(1, 2)
+		r.expectIDs("[1,2]")
+		if tokens, sent := r.expectSteadyTokens(), len(r.link.Inserts()); tokens != 1 || sent != len(fates) {
+			t.Fatalf("%d attempts under %d tokens", sent, tokens)
+		}
+	})
 }
 
 func TestErrorsOfTheServerAreWaitedOutWhileOtherTablesShip(t *testing.T) {

@@ -162,28 +162,30 @@ func TestAGatewayThatStripsURLsCostsNothing(t *testing.T) {
 }
 
 func TestAGatewaysLimitSplitsPiecesAndIsRemembered(t *testing.T) {
-	r := newRig(t, dedup, "")
-	var refusals atomic.Int32
-	r.link.OnRequest(func(s chtest.Seen) chtest.Fate {
-		if len(s.Body) > 100_000 || len(s.Params.Encode()) > 500 {
-			refusals.Add(1)
-			return chtest.Fate{Reply: &chtest.Reply{Status: http.StatusRequestEntityTooLarge}}
+	onBothPaths(t, func(t *testing.T, newRig rigMaker) {
+		r := newRig(t, dedup, "")
+		var refusals atomic.Int32
+		r.link.OnRequest(func(s chtest.Seen) chtest.Fate {
+			if len(s.Body) > 100_000 || len(s.Params.Encode()) > 500 {
+				refusals.Add(1)
+				return chtest.Fate{Reply: &chtest.Reply{Status: http.StatusRequestEntityTooLarge}}
+			}
+			return chtest.Fate{}
+		})
+		post := func(id, size int) {
+			r.post(r.db.SQL(fmt.Sprintf("SELECT %d AS id, base64Encode(randomString(%d)) AS s FORMAT JSONEachRow", id, size)))
 		}
-		return chtest.Fate{}
+		for id := range 60 {
+			post(id, 10_000)
+		}
+		post(60, 200_000)
+		post(61, 10)
+		r.proxy.Flush()
+		r.expectQuery("SELECT count(), uniqExact(id) FROM t", "61\t61")
+		if r.expectCounts(1, 0); refusals.Load() > 12 || !strings.Contains(r.quarantine()[0].Reason, "413") {
+			t.Fatalf("%d refusals, and %+v", refusals.Load(), r.quarantine())
+		}
 	})
-	post := func(id, size int) {
-		r.post(r.db.SQL(fmt.Sprintf("SELECT %d AS id, base64Encode(randomString(%d)) AS s FORMAT JSONEachRow", id, size)))
-	}
-	for id := range 60 {
-		post(id, 10_000)
-	}
-	post(60, 200_000)
-	post(61, 10)
-	r.proxy.Flush()
-	r.expectQuery("SELECT count(), uniqExact(id) FROM t", "61\t61")
-	if r.expectCounts(1, 0); refusals.Load() > 12 || !strings.Contains(r.quarantine()[0].Reason, "413") {
-		t.Fatalf("%d refusals, and %+v", refusals.Load(), r.quarantine())
-	}
 }
 
 func TestAGatewayThatRefusesEveryInsertAsksForAttention(t *testing.T) {

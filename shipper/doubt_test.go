@@ -21,30 +21,34 @@ func (r *rig) landInDoubt(rows int) {
 }
 
 func TestALostReplyIsSettledFromTheServersRecords(t *testing.T) {
-	r := newRig(t, plain, "")
-	r.link.Next(chtest.Fate{LoseReply: true})
-	r.postIDs(1)
-	r.expectIDs("[1]")
-	r.postIDs(2)
-	r.landInDoubt(2)
-	r.proxy.Start()
-	r.expectIDs("[1,2]")
-	r.expectCounts(0, 0)
-	if s := r.status(); s.Guarantee != report.AtLeastOnce || !strings.Contains(s.Risks[0].Fix, "MODIFY SETTING non_replicated_deduplication_window") {
-		t.Fatalf("got %+v", s)
-	}
+	onBothPaths(t, func(t *testing.T, newRig rigMaker) {
+		r := newRig(t, plain, "")
+		r.link.Next(chtest.Fate{LoseReply: true})
+		r.postIDs(1)
+		r.expectIDs("[1]")
+		r.postIDs(2)
+		r.landInDoubt(2)
+		r.proxy.Start()
+		r.expectIDs("[1,2]")
+		r.expectCounts(0, 0)
+		if s := r.status(); s.Guarantee != report.AtLeastOnce || !strings.Contains(s.Risks[0].Fix, "MODIFY SETTING non_replicated_deduplication_window") {
+			t.Fatalf("got %+v", s)
+		}
+	})
 }
 
 func TestAnInsertThatIsStillRunningIsWaitedFor(t *testing.T) {
-	r := newRig(t, "(id UInt64, slow UInt8 MATERIALIZED sleepEachRow(2)) ENGINE = MergeTree ORDER BY id", "")
-	r.postIDs(1)
-	r.ship()
-	chtest.Eventually(t, "the insert runs", func() bool {
-		return r.db.Int("SELECT count() FROM system.processes WHERE query LIKE 'INSERT INTO `"+r.db.Name+"%'") == 1
+	onBothPaths(t, func(t *testing.T, newRig rigMaker) {
+		r := newRig(t, "(id UInt64, slow UInt8 MATERIALIZED sleepEachRow(2)) ENGINE = MergeTree ORDER BY id", "")
+		r.postIDs(1)
+		r.ship()
+		chtest.Eventually(t, "the insert runs", func() bool {
+			return r.db.Int("SELECT count() FROM system.processes WHERE query LIKE 'INSERT INTO `"+r.db.Name+"%'") == 1
+		})
+		r.proxy.Restart()
+		r.expectIDs("[1]")
+		r.expectCounts(0, 0)
 	})
-	r.proxy.Restart()
-	r.expectIDs("[1]")
-	r.expectCounts(0, 0)
 }
 
 func TestWithNoEvidenceADuplicateIsPreferredAndCounted(t *testing.T) {
@@ -89,30 +93,34 @@ func TestAWindowThatCameAfterTheSendIsNotTrusted(t *testing.T) {
 }
 
 func TestATokenNeedsNoRecords(t *testing.T) {
-	r := newRig(t, dedup, "")
-	r.link.OnRequest(closeRecords(relay))
-	r.postIDs(1)
-	r.landInDoubt(1)
-	r.proxy.Start()
-	r.postIDs(2)
-	r.expectIDs("[1,2]")
-	r.expectCounts(0, 0)
+	onBothPaths(t, func(t *testing.T, newRig rigMaker) {
+		r := newRig(t, dedup, "")
+		r.link.OnRequest(closeRecords(relay))
+		r.postIDs(1)
+		r.landInDoubt(1)
+		r.proxy.Start()
+		r.postIDs(2)
+		r.expectIDs("[1,2]")
+		r.expectCounts(0, 0)
+	})
 }
 
 func TestAViewCountsARetryOnce(t *testing.T) {
-	for settings, guarantee := range map[string]string{chtest.Dedup: report.ExactlyOnce, "": report.AtLeastOnce} {
-		t.Run(guarantee, func(t *testing.T) {
-			r := newRig(t, dedup, "", "CREATE TABLE `the sum` (n UInt64) ENGINE = MergeTree ORDER BY n "+settings,
-				"CREATE MATERIALIZED VIEW v TO `the sum` AS SELECT sum(id) AS n FROM t")
-			r.postIDs(1, 2, 3, 4)
-			if s := r.status(); s.Guarantee != guarantee || settings == "" && !strings.Contains(s.Risks[0].Fix, "`the sum`") {
-				t.Fatalf("got %+v", s)
-			}
-			r.link.Next(chtest.Fate{LoseReply: true})
-			r.expectIDs("[1,2,3,4]")
-			r.expectQuery("SELECT sum(n) FROM `the sum`", "10")
-		})
-	}
+	onBothPaths(t, func(t *testing.T, newRig rigMaker) {
+		for settings, guarantee := range map[string]string{chtest.Dedup: report.ExactlyOnce, "": report.AtLeastOnce} {
+			t.Run(guarantee, func(t *testing.T) {
+				r := newRig(t, dedup, "", "CREATE TABLE `the sum` (n UInt64) ENGINE = MergeTree ORDER BY n "+settings,
+					"CREATE MATERIALIZED VIEW v TO `the sum` AS SELECT sum(id) AS n FROM t")
+				r.postIDs(1, 2, 3, 4)
+				if s := r.status(); s.Guarantee != guarantee || settings == "" && !strings.Contains(s.Risks[0].Fix, "`the sum`") {
+					t.Fatalf("got %+v", s)
+				}
+				r.link.Next(chtest.Fate{LoseReply: true})
+				r.expectIDs("[1,2,3,4]")
+				r.expectQuery("SELECT sum(n) FROM `the sum`", "10")
+			})
+		}
+	})
 }
 
 func TestTheOptInTurnsDeduplicationOnInViewsToo(t *testing.T) {
@@ -128,31 +136,33 @@ func TestTheOptInTurnsDeduplicationOnInViewsToo(t *testing.T) {
 }
 
 func TestABodyCutBetweenTwoFramesLosesNothing(t *testing.T) {
-	for _, name := range []string{"the connection breaks", "the request looks whole"} {
-		t.Run(name, func(t *testing.T) {
-			r := newRig(t, dedup, "")
-			for batch := range 10 {
-				r.post(r.db.SQL(fmt.Sprintf("SELECT number AS id FROM numbers(%d, 1000) FORMAT JSONEachRow", batch*1000)))
-			}
-			first := true
-			r.link.OnInsert(func(s chtest.Seen) chtest.Fate {
-				if !first {
-					return chtest.Fate{}
+	onBothPaths(t, func(t *testing.T, newRig rigMaker) {
+		for _, name := range []string{"the connection breaks", "the request looks whole"} {
+			t.Run(name, func(t *testing.T) {
+				r := newRig(t, dedup, "")
+				for batch := range 10 {
+					r.post(r.db.SQL(fmt.Sprintf("SELECT number AS id FROM numbers(%d, 1000) FORMAT JSONEachRow", batch*1000)))
 				}
-				first = false
-				half := len(s.Body) / 2
-				half += bytes.Index(s.Body[half:], []byte("\x28\xb5\x2f\xfd"))
-				if name == "the connection breaks" {
-					return chtest.Fate{CutAt: half}
-				}
-				reply := r.db.Do(chtest.Request{Params: s.Params, Header: http.Header{"Content-Encoding": {"zstd"}}, Body: string(s.Body[:half])})
-				return chtest.Fate{Reply: &reply}
+				first := true
+				r.link.OnInsert(func(s chtest.Seen) chtest.Fate {
+					if !first {
+						return chtest.Fate{}
+					}
+					first = false
+					half := len(s.Body) / 2
+					half += bytes.Index(s.Body[half:], []byte("\x28\xb5\x2f\xfd"))
+					if name == "the connection breaks" {
+						return chtest.Fate{CutAt: half}
+					}
+					reply := r.db.Do(chtest.Request{Params: s.Params, Header: http.Header{"Content-Encoding": {"zstd"}}, Body: string(s.Body[:half])})
+					return chtest.Fate{Reply: &reply}
+				})
+				r.proxy.Flush()
+				r.expectQuery("SELECT count(), uniqExact(id) FROM t", "10000\t10000")
+				r.expectCounts(0, 0)
 			})
-			r.proxy.Flush()
-			r.expectQuery("SELECT count(), uniqExact(id) FROM t", "10000\t10000")
-			r.expectCounts(0, 0)
-		})
-	}
+		}
+	})
 }
 
 func TestAPieceInDoubtDoesNotMoveToAnotherShard(t *testing.T) {

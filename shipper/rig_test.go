@@ -35,6 +35,32 @@ func newRig(t *testing.T, definition, config string, setup ...string) *rig {
 	return r
 }
 
+// rigMaker is newRig, or one that plays another version of ClickHouse.
+type rigMaker func(t *testing.T, definition, config string, setup ...string) *rig
+
+// onBothPaths runs a test with rows that go straight in, and again with rows that go through input().
+func onBothPaths(t *testing.T, test func(t *testing.T, newRig rigMaker)) {
+	t.Parallel()
+	t.Run("typed", func(t *testing.T) { test(t, newRig) })
+	t.Run("input", func(t *testing.T) { test(t, newInputRig) })
+}
+
+// newInputRig plays a server from before the typed format.
+func newInputRig(t *testing.T, definition, config string, setup ...string) *rig {
+	t.Parallel()
+	r := coldRig(t, chtest.NewDatabase(t), definition, config, setup...)
+	r.link.RewriteAll(rewriting(`"`+typedFormat+`",`, "")(chtest.Seen{}).Rewrite)
+	r.post("")
+	t.Cleanup(func() {
+		for _, insert := range r.link.Inserts() {
+			if insert.Token() != "" && !strings.Contains(insert.Query, "input(") {
+				t.Errorf("rows went in without input(): %s", insert.Query)
+			}
+		}
+	})
+	return r
+}
+
 func coldRig(t *testing.T, db *chtest.Database, definition, config string, setup ...string) *rig {
 	r := &rig{T: t, db: db, link: chtest.NewLink(t, db.URL), table: db.Name + ".t"}
 	for _, statement := range append([]string{"CREATE TABLE t " + definition}, setup...) {

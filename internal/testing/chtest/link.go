@@ -96,6 +96,7 @@ type Link struct {
 	idleLimit time.Duration
 	next      []Fate
 	hook      func(Seen) Fate
+	rewrite   func(*Reply)
 	release   chan struct{}
 	seen      []Seen
 }
@@ -177,6 +178,13 @@ func (l *Link) OnInsert(hook func(Seen) Fate) {
 		}
 		return hook(s)
 	})
+}
+
+// RewriteAll changes every reply of ClickHouse, whatever the request's fate.
+func (l *Link) RewriteAll(rewrite func(*Reply)) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.rewrite = rewrite
 }
 
 // Release lets go of every request seen so far that hangs or is about to.
@@ -278,8 +286,13 @@ func (l *Link) answer(r *http.Request) Reply {
 	if fate.HangAfter && !released() || fate.LoseReply {
 		return Reply{}
 	}
-	if fate.Rewrite != nil && reply.Status != 0 {
-		fate.Rewrite(&reply)
+	l.mu.Lock()
+	always := l.rewrite
+	l.mu.Unlock()
+	for _, rewrite := range []func(*Reply){always, fate.Rewrite} {
+		if rewrite != nil && reply.Status != 0 {
+			rewrite(&reply)
+		}
 	}
 	return reply
 }
