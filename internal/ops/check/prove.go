@@ -20,6 +20,7 @@ import (
 const (
 	proofSubject = "proof"
 	scratchTable = "chproxy_wal_proof_"
+	dropTries    = 16
 )
 
 // prove tries exactly-once delivery in a scratch table, with the shipper's own INSERTs.
@@ -29,7 +30,14 @@ func (c *checker) prove(ctx context.Context, known *catalog.Catalog, endpoint *c
 	// Also after a failed CREATE, whose reply may only have been lost, and after Ctrl-C.
 	created := false
 	defer func() {
-		if err := ask(context.WithoutCancel(ctx), endpoint, "DROP TABLE IF EXISTS "+quoted+" SYNC"); err != nil && created {
+		var err error
+		for range dropTries {
+			// Behind a balancer, the statement may reach a node that never had the table.
+			if err = ask(context.WithoutCancel(ctx), endpoint, "DROP TABLE "+quoted+" SYNC"); clickhouse.Code(err) != proto.ErrUnknownTable {
+				break
+			}
+		}
+		if err != nil && created {
 			c.add(Warn, proofSubject, "DROP TABLE "+quoted, "the scratch table is left behind: %v", err)
 		}
 	}()
@@ -39,22 +47,22 @@ func (c *checker) prove(ctx context.Context, known *catalog.Catalog, endpoint *c
 		table, err = known.Since(ctx, endpoint, name, time.Time{})
 	}
 
-	roads := []struct {
+	paths := []struct {
 		name  string
 		avoid insert.Feature
 	}{{"rows", 0}, {"rows through input()", insert.TypedFormat}}
-	for i := 0; i < len(roads) && err == nil; i++ {
+	for i := 0; i < len(paths) && err == nil; i++ {
 		var afterRepeat, afterOther int
-		afterRepeat, afterOther, err = tryTokens(ctx, endpoint, table, uint64(i), insert.Options{Avoid: roads[i].avoid})
+		afterRepeat, afterOther, err = tryTokens(ctx, endpoint, table, uint64(i), insert.Options{Avoid: paths[i].avoid})
 		const fix = "see the table's warnings; a balancer must lead to one server, or to replicas of one table"
 		switch {
 		case err != nil:
 		case afterRepeat != 1:
-			c.add(Fail, proofSubject, fix, "%s: a row that was sent twice under one token is stored %d times", roads[i].name, afterRepeat)
+			c.add(Fail, proofSubject, fix, "%s: a row that was sent twice under one token is stored %d times", paths[i].name, afterRepeat)
 		case afterOther != 2:
-			c.add(Fail, proofSubject, fix, "%s: equal rows under two tokens are stored %d times, not twice", roads[i].name, afterOther)
+			c.add(Fail, proofSubject, fix, "%s: equal rows under two tokens are stored %d times, not twice", paths[i].name, afterOther)
 		default:
-			c.add(OK, proofSubject, "", "%s: a repeat under a token is stored once, and equal rows under two tokens twice", roads[i].name)
+			c.add(OK, proofSubject, "", "%s: a repeat under a token is stored once, and equal rows under two tokens twice", paths[i].name)
 		}
 	}
 	switch {

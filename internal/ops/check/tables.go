@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -21,6 +22,8 @@ import (
 )
 
 const maxDiscovered = 200
+
+var neededGrant = regexp.MustCompile(`have the grant (.+?) ON (\S+?)\.?(?:\s|:|$)`)
 
 // Engines that write elsewhere are left out: there even an insert of no rows can leave a trace.
 const listTables = `SELECT database, name FROM system.tables
@@ -91,7 +94,11 @@ func (c *checker) table(ctx context.Context, known *catalog.Catalog, endpoint *c
 	case code == proto.ErrUnknownTable || code == proto.ErrUnknownDatabase:
 		c.add(Fail, subject, "create it; until then its rows are refused, or wait on disk", "does not exist")
 	case code == proto.ErrAccessDenied:
-		c.add(Fail, subject, c.grant("INSERT, SHOW TABLES, SHOW COLUMNS", quoted), "the account may not describe it or insert into it")
+		if needed := neededGrant.FindStringSubmatch(err.Error()); needed != nil && !strings.HasPrefix(needed[1], "SHOW") && strings.ReplaceAll(needed[2], "`", "") != subject {
+			c.add(Fail, subject, c.grant(needed[1], needed[2]), "its views or expressions need a grant that the account lacks")
+		} else {
+			c.add(Fail, subject, c.grant("INSERT, SHOW TABLES, SHOW COLUMNS", quoted), "the account may not describe it or insert into it")
+		}
 	case err != nil:
 		c.add(Fail, subject, "mend what the error names; until then its rows wait on disk", "%v", err)
 	case len(table.Risks()) == 0:
@@ -132,6 +139,16 @@ func (c *checker) probe(ctx context.Context, endpoint *clickhouse.Endpoint, tabl
 	}
 	if !table.Server.KnowsPlainWindow() && lacks(func(s catalog.Sink) bool { return s.MergeTree() && !s.Replicated() && s.Window == 0 }) {
 		c.add(Warn, subject, c.grant("SELECT", "system.merge_tree_settings"), "the server's default deduplication window cannot be read, and is taken for 0")
+	}
+	for _, sink := range table.Sinks {
+		if !c.cfg.Shipping.EnableDeduplication || !sink.MergeTree() || sink.Window > 0 || sink.WindowUnread {
+			continue
+		}
+		// An older server cannot be asked this, and gives an error.
+		quoted := clickhouse.QuoteTable(sink.Name.Database, sink.Name.Name)
+		if granted, _ := endpoint.Query(ctx, clickhouse.Query{SQL: "CHECK GRANT ALTER SETTINGS ON " + quoted}); string(granted) == "0\n" {
+			c.add(Warn, subject, c.grant("ALTER SETTINGS", quoted), "shipping.enable_deduplication is on, but the account may not give %s a window", sink.Name)
+		}
 	}
 	return err
 }
