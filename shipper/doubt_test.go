@@ -123,6 +123,20 @@ func TestAViewCountsARetryOnce(t *testing.T) {
 	})
 }
 
+func TestAMergedInsertIsRecognisedHoweverOftenItIsRepeated(t *testing.T) {
+	r := newRig(t, dedup, "")
+	// One more than the streams that the server would deal them to.
+	for id := range 9 {
+		r.proxy.Insert(r.table, "JSONColumns", fmt.Sprintf(`{"id":[%d]}`, id)).MustOK(t)
+	}
+	r.proxy.Flush()
+	sent := r.link.Inserts()[0]
+	for range 15 {
+		r.db.Do(chtest.Request{Header: http.Header{"Content-Encoding": {"zstd"}}, Body: string(sent.Body)}).MustOK(t)
+	}
+	r.expectIDs("[0,1,2,3,4,5,6,7,8]")
+}
+
 func TestTheOptInTurnsDeduplicationOnInViewsToo(t *testing.T) {
 	r := newRig(t, plain, "enable_deduplication = true\n", "CREATE MATERIALIZED VIEW v ENGINE = MergeTree ORDER BY id AS SELECT id FROM t")
 	r.link.OnRequest(closeRecords(relay))

@@ -39,7 +39,7 @@ type ProfileSetting struct {
 // SteersInserts matches the names of the settings on which delivery can depend.
 const SteersInserts = `insert|dedup|^input_format_(binary|max_block|allow_errors|with_|defaults_|skip_unknown)|` +
 	`^log_(queries|comment)|^(limit|offset|max_threads|input_format_parallel_parsing|asterisk_include_alias_columns|query_plan_enable_optimizations)$|` +
-	`^(timeout|read|sort)_overflow_mode$|^max_execution_time$|` +
+	`^(timeout|read|sort)_overflow_mode$|^max_(execution_time|streams_for_union_step)$|_external_sort|` +
 	`^max_dynamic_subcolumns|^skip_unavailable_shards$|^http_write_exception|^flatten_nested$|^(allow|enable)_\w+_types?$`
 
 // TableInfo is one node's row of system.tables.

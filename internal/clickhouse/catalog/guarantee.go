@@ -119,6 +119,7 @@ func (t *Table) judgeProfile() {
 		{"distributed_foreground_insert", "1", hasShards, report.AtLeastOnce, "so the server confirms rows that are only in its own spool, and no shard has taken yet"},
 		{"skip_unavailable_shards", "0", hasShards, report.Unknown, "so rows for a shard that fails between our look at it and the insert are lost"},
 		{"async_insert", "0", true, report.ExactlyOnce, "so rows go through input(), and a retry of a verbatim batch rests on the server's logs"},
+		{"max_streams_for_union_step", "1", true, report.ExactlyOnce, "so a retry of merged verbatim batches rests on the server's logs"},
 		{"log_queries", "1", true, report.ExactlyOnce, "so a lost reply cannot be settled from the server's logs"},
 	} {
 		if need.applies && t.Server.Forbids(need.name, need.value) {

@@ -207,6 +207,9 @@ func (r *Request) finish() {
 				"let the account change async_insert or wait_for_async_insert")
 		}
 	}
+	if r.Merged && r.forbidsAny(sameChunks) {
+		r.Deduplicated = false
+	}
 	if r.Shard > 0 {
 		r.Rows = 0
 	}

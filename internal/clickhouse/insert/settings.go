@@ -93,6 +93,16 @@ var pinnedForMerged = map[string]string{
 	"sort_overflow_mode": "throw",
 }
 
+// sameChunks make a merged INSERT's sort give its rows in equally many chunks each time. The server
+// adds that number to the token, so with another it would store a repeat again. By default it deals
+// the branches of a UNION to several streams at random, and sorts on disk when memory is short.
+var sameChunks = map[string]string{
+	"max_streams_for_union_step":           "1",
+	"max_bytes_before_external_sort":       "0",
+	"max_bytes_ratio_before_external_sort": "0",
+	"prefer_external_sort_block_bytes":     "0",
+}
+
 const jsonAsString = "input_format_binary_read_json_as_string"
 
 var (
@@ -156,6 +166,7 @@ func (r *Request) settings(callers, labels map[string]string) (list []clickhouse
 	}
 	if r.Merged {
 		maps.Copy(ours, pinnedForMerged)
+		maps.Copy(ours, sameChunks)
 	}
 	if r.Uses&InputFunction != 0 {
 		maps.Copy(ours, pinnedForSelect)
