@@ -116,7 +116,7 @@ func causeOf(e *clickhouse.Exception, p piece) cause {
 	case p.merged && !inView(e) && !parsing && e.Code == proto.ErrNoSuchColumnInTable:
 		return otherColumns
 	case p.merged && e.Code == proto.ErrLogicalError:
-		// The server may trip over a body in format() that it takes under the caller's own statement.
+		// The server may fail on a body in format() that it takes under the caller's own statement.
 		return unexplained
 	case !p.verbatim && refusesCallersSetting(e, p.callersSettings):
 		return badSetting

@@ -14,9 +14,9 @@ import (
 )
 
 const (
-	// patience bounds a control call, so that a hung proxy does not hang a script.
-	patience = time.Minute
-	maxReply = 256 << 20
+	// callTimeout bounds a control call, so that a hung proxy does not hang a script.
+	callTimeout = time.Minute
+	maxReply    = 256 << 20
 )
 
 func call[Reply any](ctx context.Context, c *Client, wait time.Duration, method, path string, params url.Values) (result Reply, err error) {
@@ -46,7 +46,7 @@ func (c *Client) Status(ctx context.Context) (report.Status, error) {
 
 // Shipments returns recent INSERTs, newest first.
 func (c *Client) Shipments(ctx context.Context, f report.ShipmentFilter) (report.Shipments, error) {
-	return call[report.Shipments](ctx, c, patience, http.MethodGet, "/v1/shipments", url.Values{
+	return call[report.Shipments](ctx, c, callTimeout, http.MethodGet, "/v1/shipments", url.Values{
 		"table": {f.Table}, "segment": {f.Segment}, "limit": {strconv.Itoa(f.Limit)}, "parts": {strconv.FormatBool(f.Parts)},
 	})
 }
@@ -54,40 +54,40 @@ func (c *Client) Shipments(ctx context.Context, f report.ShipmentFilter) (report
 // Flush waits until all that was acknowledged is confirmed or quarantined. Past the timeout it
 // returns an *Error with the status 504.
 func (c *Client) Flush(ctx context.Context, timeout time.Duration) error {
-	_, err := call[struct{}](ctx, c, timeout+patience, http.MethodPost, "/v1/flush", url.Values{"timeout": {timeout.String()}})
+	_, err := call[struct{}](ctx, c, timeout+callTimeout, http.MethodPost, "/v1/flush", url.Values{"timeout": {timeout.String()}})
 	return err
 }
 
 // Pause stops a table's shipping.
 func (c *Client) Pause(ctx context.Context, table string) error {
-	_, err := call[struct{}](ctx, c, patience, http.MethodPost, tablePath(table, "pause"), nil)
+	_, err := call[struct{}](ctx, c, callTimeout, http.MethodPost, tablePath(table, "pause"), nil)
 	return err
 }
 
 // Resume undoes Pause.
 func (c *Client) Resume(ctx context.Context, table string) error {
-	_, err := call[struct{}](ctx, c, patience, http.MethodPost, tablePath(table, "resume"), nil)
+	_, err := call[struct{}](ctx, c, callTimeout, http.MethodPost, tablePath(table, "resume"), nil)
 	return err
 }
 
 // SetAside moves a table's oldest segment to quarantine.
 func (c *Client) SetAside(ctx context.Context, table string) (report.Moved, error) {
-	return call[report.Moved](ctx, c, patience, http.MethodPost, tablePath(table, "set-aside"), nil)
+	return call[report.Moved](ctx, c, callTimeout, http.MethodPost, tablePath(table, "set-aside"), nil)
 }
 
 // Resend queues a table's retained segments again: all, or those confirmed within since.
 func (c *Client) Resend(ctx context.Context, table string, since time.Duration) (report.Moved, error) {
-	return call[report.Moved](ctx, c, patience, http.MethodPost, tablePath(table, "resend"), url.Values{"since": {since.String()}})
+	return call[report.Moved](ctx, c, callTimeout, http.MethodPost, tablePath(table, "resend"), url.Values{"since": {since.String()}})
 }
 
 // Quarantine lists a table's entries, or all for "".
 func (c *Client) Quarantine(ctx context.Context, table string) (report.Quarantine, error) {
-	return call[report.Quarantine](ctx, c, patience, http.MethodGet, "/v1/quarantine", url.Values{"table": {table}})
+	return call[report.Quarantine](ctx, c, callTimeout, http.MethodGet, "/v1/quarantine", url.Values{"table": {table}})
 }
 
 // Entry returns an entry with its first rows.
 func (c *Client) Entry(ctx context.Context, id string) (report.EntryDetail, error) {
-	return call[report.EntryDetail](ctx, c, patience, http.MethodGet, entryPath(id), nil)
+	return call[report.EntryDetail](ctx, c, callTimeout, http.MethodGet, entryPath(id), nil)
 }
 
 // Export copies an entry's rows to w.
@@ -105,10 +105,10 @@ func (c *Client) Export(ctx context.Context, w io.Writer, id string) error {
 
 // Replay queues an entry again. Each rename is "old:new", or "old:" to leave a column out.
 func (c *Client) Replay(ctx context.Context, id string, renames []string) (report.Moved, error) {
-	return call[report.Moved](ctx, c, patience, http.MethodPost, entryPath(id)+"/replay", url.Values{"rename": renames})
+	return call[report.Moved](ctx, c, callTimeout, http.MethodPost, entryPath(id)+"/replay", url.Values{"rename": renames})
 }
 
 // Drop deletes an entry for good.
 func (c *Client) Drop(ctx context.Context, id string) (report.Moved, error) {
-	return call[report.Moved](ctx, c, patience, http.MethodDelete, entryPath(id), nil)
+	return call[report.Moved](ctx, c, callTimeout, http.MethodDelete, entryPath(id), nil)
 }
