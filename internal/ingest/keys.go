@@ -151,11 +151,26 @@ func (s *Statement) doubtKeys(ctx context.Context) (err error) {
 	}
 	graph, reach := s.reach(ctx)
 	tables := s.targetTables()
+	feeds := reach.ChangesRowsOf
+	if graph == nil {
+		feeds = s.lastFedTarget
+	}
 	if named := tables.Also; !graph.AreViews(s.effects.Targets, s.database) {
-		tables.Also = func(table segment.Table) bool { return named(table) || reach.ChangesRowsOf(table) }
+		tables.Also = func(table segment.Table) bool { return named(table) || feeds(table) }
 	}
 	s.keys, err = s.core.scopes.Begin(tables)
 	return err
+}
+
+// lastFedTarget reports whether a table's rows went to one that the statement names, by its last
+// known schema. To doubt all keys instead would double retries just when the server is in trouble.
+func (s *Statement) lastFedTarget(table segment.Table) bool {
+	w, ok := s.core.watches.Peek(table)
+	if !ok || w.schema.Load() == nil {
+		return false
+	}
+	targets := &statement.Effects{Targets: s.effects.Targets}
+	return slices.ContainsFunc(w.schema.Load().Sinks, func(sink catalog.Sink) bool { return depends.Names(targets, s.database, sink.Name) })
 }
 
 // targetTables returns the tables that the statement's own text may be about.

@@ -202,10 +202,10 @@ func (r Reach) Awaits(table segment.Table) (awaits, known bool) {
 	return known || f.writes.meets(r.reads) || f.writes.meets(r.changes) || f.uses.meets(r.changes), known
 }
 
-// ChangesRowsOf reports whether the statement changes a table that the rows of this one go to, as
-// a shard of a Distributed table or the target of a view.
+// ChangesRowsOf reports whether the statement is known to change a table that the rows of this one go
+// to, as a shard of a Distributed table or the target of a view.
 func (r Reach) ChangesRowsOf(table segment.Table) bool {
-	return r.graph == nil || r.graph.flowOf(table).writes.shares(r.changes)
+	return r.graph != nil && r.graph.flowOf(table).writes.shares(r.changes)
 }
 
 // Conflicts returns the other tables whose inserts can give another result if they change places

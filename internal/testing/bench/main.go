@@ -25,7 +25,7 @@ import (
 )
 
 type options struct {
-	Scenarios []string `arg:"" default:"throughput" enum:"all,throughput,idle,latency,tables,idle-tables,backlog,merging" help:"Any of ${enum}."`
+	Scenarios []string `arg:"" default:"throughput" enum:"all,throughput,idle,latency,tables,idle-tables,backlog,merging,reads,read-back" help:"Any of ${enum}."`
 
 	Duration   time.Duration `default:"5s" help:"How long each load, or each idle spell, lasts."`
 	Rows       []int         `default:"1,100,10000" help:"Rows a request, for throughput."`
@@ -70,6 +70,8 @@ var scenarios = []struct {
 	{"idle-tables", (*bench).idleTables},
 	{"backlog", (*bench).backlog},
 	{"merging", (*bench).merging},
+	{"reads", (*bench).reads},
+	{"read-back", (*bench).readBack},
 }
 
 func main() {

@@ -98,7 +98,7 @@ func startClickHouse(ctx context.Context, dir string) (*process, error) {
 func (b *bench) newDataDir() (string, error) { return os.MkdirTemp(b.data, "run-") }
 
 // startProxy runs chproxy-wal with its defaults, in a fresh directory if dir is empty.
-func (b *bench) startProxy(ctx context.Context, upstream *url.URL, dir string) (p *process, err error) {
+func (b *bench) startProxy(ctx context.Context, upstream *url.URL, dir string, env ...string) (p *process, err error) {
 	if dir == "" {
 		if dir, err = b.newDataDir(); err != nil {
 			return nil, err
@@ -109,9 +109,10 @@ func (b *bench) startProxy(ctx context.Context, upstream *url.URL, dir string) (
 		return nil, err
 	}
 	cmd := exec.Command(b.Binary, "serve", "--listen", address.Host, "--clickhouse", upstream.String(), "--data-dir", dir)
+	cmd.Env = append(os.Environ(), env...)
 	if account := b.server.account; account != nil {
 		password, _ := account.Password()
-		cmd.Env = append(os.Environ(), "CHPROXY_WAL_CLICKHOUSE_USER="+account.Username(), "CHPROXY_WAL_CLICKHOUSE_PASSWORD="+password)
+		cmd.Env = append(cmd.Env, "CHPROXY_WAL_CLICKHOUSE_USER="+account.Username(), "CHPROXY_WAL_CLICKHOUSE_PASSWORD="+password)
 	}
 	return start(ctx, cmd, endpoint{address, b.server.account}, dir+".log")
 }

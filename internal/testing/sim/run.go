@@ -3,6 +3,7 @@
 //
 //	deployment.go  what a seed makes of the cluster, its tables and the configuration
 //	producer.go    who writes, and the operator who replays quarantine
+//	reload.go      who truncates a table and loads it again under the same key
 //	faults.go      what goes wrong; traps.go has a fault wait for its moment
 //	proxy.go       the process, its crashes and its restarts
 //	history.go     all that the judge may know
@@ -43,6 +44,9 @@ type run struct {
 	// ids makes segment ids. It outlives the processes, so that none repeats.
 	ids *rand.ChaCha8
 
+	// reloads is not set in every run, since its barriers keep all tables' segments small.
+	reloads bool
+
 	// proxy is nil between two processes.
 	proxy atomic.Pointer[proxy]
 	// extra has, for each table, the added column that producers now give a value, if there is one.
@@ -60,6 +64,7 @@ func simulate(seed uint64, tamper func(*deployment)) *history {
 	if r.deployment = newDeployment(r.dice); tamper != nil {
 		tamper(&r.deployment)
 	}
+	r.reloads = tamper == nil && seed%3 == 0
 	r.history = newHistory(r.deployment)
 	r.traps.history = r.history
 	r.build(seed)
@@ -100,6 +105,9 @@ func (r *run) workUnderFaults() {
 		for i := range producersPerTable {
 			actors.Go(func() { r.produce(ctx, table, i > 0) })
 		}
+	}
+	if r.reloads {
+		actors.Go(func() { r.reload(ctx) })
 	}
 	for sleep(ctx, r.dice.duration(2*r.faultEvery)) {
 		f := pick(r.dice, r.faults...)
