@@ -42,7 +42,7 @@ type failure struct {
 	cause cause
 	// code is 0 unless ClickHouse itself has answered.
 	code proto.Error
-	// storedNothing is set only where the error itself proves it.
+	// storedNothing is set where the error itself shows it.
 	storedNothing bool
 	// feature is the one that is missing.
 	feature insert.Feature
@@ -101,7 +101,7 @@ func inView(e *clickhouse.Exception) bool {
 }
 
 func causeOf(e *clickhouse.Exception, p piece) cause {
-	parsing := e.WhileParsing()
+	parsing, fromFunction := e.WhileParsing(), inFunction.MatchString(e.Message) && !outsideSource.MatchString(e.Message)
 	switch {
 	case e.Code == proto.ErrTooManyParts && strings.Contains(e.Message, "Too many partitions"):
 		// The same code is for too many parts, which need waiting.
@@ -124,10 +124,12 @@ func causeOf(e *clickhouse.Exception, p piece) cause {
 		return serverTrouble
 	case clickhouse.Has(e.Code, clickhouse.BadData):
 		return badData
-	case inFunction.MatchString(e.Message) && !outsideSource.MatchString(e.Message) &&
-		!clickhouse.Has(e.Code, clickhouse.Transient|clickhouse.BeforeReading|clickhouse.BeforeWriting):
+	case fromFunction && !clickhouse.Has(e.Code, clickhouse.Transient|clickhouse.BeforeReading|clickhouse.BeforeWriting):
 		// A function that throws on a value can give nearly any code: toInt32('') gives that of a body that ends early.
 		return badData
+	case fromFunction && (e.Code == proto.ErrLogicalError || e.Code == proto.ErrPocoException):
+		// Elsewhere these mean the server's own trouble.
+		return unexplained
 	case e.Code == proto.ErrNotImplemented && p.altered:
 		// There is no cast from the old type to the new.
 		return badData

@@ -66,6 +66,7 @@ func TestWhatAnErrorTells(t *testing.T) {
 		{says(proto.ErrStdException, "while executing 'FUNCTION f(x)' "+view), rows, badData, false},
 		{says(proto.ErrAttemptToReadAfterEOF, "while executing 'FUNCTION toInt32(s)'"), rows, badData, true},
 		{says(proto.ErrCannotCompileRegexp, "cannot compile /data/(: while executing 'FUNCTION match(a, s)'"), rows, badData, true},
+		{says(proto.ErrLogicalError, "while executing 'FUNCTION f(x)'"), rows, unexplained, true},
 		{says(proto.ErrQueryWasCancelled, "while executing 'FUNCTION f(x)'"), rows, serverTrouble, false},
 		{says(proto.ErrStdException, "while executing 'FUNCTION dictHas(d, x)'"), rows, serverTrouble, false},
 		{says(proto.ErrBadArguments, "Dictionary (`a.d`) not found: while executing 'FUNCTION dictHas(d, x)' "+view), rows, serverTrouble, false},

@@ -93,8 +93,8 @@ func decideReply(s state, e evidence) action {
 		return action{verb: retryLater, next: cutShort}
 	case f == nil:
 		return landed(s, e, s.stage == repeated)
-	case f.code == proto.ErrMemoryLimitExceeded && s.stage == sent && e.records == nil:
-		// Memory nearly always runs out before the commit. But if not, a split would double rows.
+	case (f.code == proto.ErrMemoryLimitExceeded || f.cause == unexplained) && s.stage == sent && e.records == nil:
+		// These nearly always come before the commit. But if not, a split or a retry would double rows.
 		return action{verb: askRecords}
 	case f.storedNothing && e.records != nil && (e.records.Finished || e.records.Parts+e.records.ViewParts > 0):
 		return action{verb: retryLater, next: inDoubt}

@@ -142,6 +142,7 @@ var specification = []rule{
 	{"a lost reply leaves the piece in doubt", sent, given(replyLost), then(retryLater, inDoubt)},
 	{"an error that proves that nothing landed does not", sent, given(refusal(serverTrouble)), then(moveOn, refused)},
 	{"a lack of memory is checked against the records", sent, given(outOfMemory(tooLarge)), do(askRecords)},
+	{"as is an error that we do not know", sent, given(verbatim, refusal(unexplained)), do(askRecords)},
 	{"and taken to have stored nothing", sent, given(outOfMemory(tooLarge), noLogs), then(moveOn, refused)},
 	{"unless they show a part", sent, given(outOfMemory(tooLarge), logs(onePart)), then(retryLater, inDoubt)},
 	{"or an insert that finished", sent, given(outOfMemory(tooLarge), logs(records{Finished: true})), then(retryLater, inDoubt)},
