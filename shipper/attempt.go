@@ -236,7 +236,8 @@ func (a *attempt) end(act action) error {
 	case startOver:
 		return nil
 	case avoidFeature:
-		w.avoidFeature(a.evidence.reply.failure.feature, a.err)
+		latest := cmp.Or(a.evidence.probe, &a.evidence.reply)
+		w.avoidFeature(latest.failure.feature, a.err)
 		return nil
 	case nextShard:
 		d.shardDone = true

@@ -39,6 +39,13 @@ var (
 // decide returns the next action for the piece at the front of a queue. It does no I/O and reads
 // no clock. Its table test is the specification of exactly-once delivery.
 func decide(s state, e evidence) action {
+	if e.probe != nil && e.probe.failure != nil && e.probe.failure.cause == missingFeature {
+		// A gateway may have stopped the piece itself before the server could say so.
+		if s.stage == refused {
+			return action{verb: avoidFeature, next: unsent}
+		}
+		return action{verb: avoidFeature, next: inDoubt}
+	}
 	switch s.stage {
 	case unsent:
 		return decideUnsent(s)

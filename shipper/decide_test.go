@@ -170,6 +170,8 @@ var specification = []rule{
 	// An INSERT has stored nothing.
 	{"the server's trouble is waited out", refused, given(refusal(serverTrouble)), then(retryLater, unsent)},
 	{"a missing feature is done without", refused, given(refusal(missingFeature)), then(avoidFeature, unsent)},
+	{"also if only the probe gets far enough to show it", refused, given(gateway413, probeFails(missingFeature)), then(avoidFeature, unsent)},
+	{"which leaves a doubt as it was", repeated, given(gateway413, probeFails(missingFeature)), then(avoidFeature, inDoubt)},
 	{"a caller's setting that can never work rejects the piece", refused, given(refusal(badSetting)), do(reject)},
 	{"an error about columns has the table described", refused, given(refusal(otherColumns)), do(askTable)},
 	{"and the piece made anew if it has changed", refused, given(refusal(otherColumns), tableChanged), then(startOver, unsent)},

@@ -72,7 +72,7 @@ func (t *Table) judgeSink(i int) {
 		t.risk(report.Unknown, fmt.Sprintf("the shards %v of %s are down, or lack %s", s.Missing, sink.Name, s.Target), "start them, or create the table there")
 	case sink.PassesOn():
 	case sink.Engine == "" && sink.Cluster != "":
-		t.risk(report.Unknown, subject+" is not visible to the proxy's account", "GRANT REMOTE, CREATE TEMPORARY TABLE ON *.*, and name the database in the Distributed engine")
+		t.risk(report.Unknown, subject+" is not visible to the proxy's account", "GRANT REMOTE, CREATE TEMPORARY TABLE ON *.* and SELECT ON system.tables, and name the database in the Distributed engine")
 	case sink.Engine == "":
 		t.risk(report.Unknown, subject+" is not visible to the proxy's account", "GRANT SHOW TABLES on it and on its views")
 	case sink.Engine == "Buffer":
