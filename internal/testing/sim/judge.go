@@ -31,10 +31,15 @@ type violation struct {
 }
 
 func (h *history) violate(r rule, format string, args ...any) {
-	h.record(func() { h.violations = append(h.violations, violation{r, fmt.Sprintf(format, args...)}) })
+	h.record(func() { h.addViolation(r, format, args...) })
 }
 
-// judge holds the history against the invariants. Nothing else may be running.
+// addViolation needs the lock held.
+func (h *history) addViolation(r rule, format string, args ...any) {
+	h.violations = append(h.violations, violation{r, fmt.Sprintf(format, args...)})
+}
+
+// judge holds the history against the invariants. No producer may be running.
 func (h *history) judge(o outcome) {
 	aside := map[uint64]bool{}
 	for _, e := range o.quarantine {
@@ -43,6 +48,9 @@ func (h *history) judge(o outcome) {
 			aside[id] = true
 		}
 	}
+	// The idle proxy's status is still being recorded.
+	h.mu.Lock()
+	defer h.mu.Unlock()
 	for _, table := range h.deployment.tables {
 		own := h.judgeStored(table, table.Local(), o.stored[table.Local()])
 		h.judgeLosses(table, table.Local(), func(id uint64) bool { return len(own[id]) > 0 || aside[id] })
@@ -54,7 +62,7 @@ func (h *history) judge(o outcome) {
 		}
 		for _, e := range h.entries {
 			if e.Table == database+"."+table.Name && e.Kind == report.Rejected && !h.justifies(table, e, own) {
-				h.violate(wronglyAside, "%+v", e)
+				h.addViolation(wronglyAside, "%+v", e)
 			}
 		}
 	}
@@ -70,7 +78,7 @@ func (h *history) judgeStored(table model.Table, name string, copies []model.Cop
 		b := h.batchOf(id)
 		for column, want := range b.row(int(id % idsPerBatch)) {
 			if got, has := c.Row[column]; has && got != want || !has && !h.dropped[column] {
-				h.violate(wrongValue, "%s has %v, where %s should be %d", name, c.Row, column, want)
+				h.addViolation(wrongValue, "%s has %v, where %s should be %d", name, c.Row, column, want)
 			}
 		}
 		// A later copy and a replay have no place in the order. Nor has a batch that was given up as
@@ -81,16 +89,16 @@ func (h *history) judgeStored(table model.Table, name string, copies []model.Cop
 		if other := latest[c.Place]; other == nil || other.sent < b.sent {
 			latest[c.Place] = b
 		} else if b.acked != 0 && b.acked < other.sent {
-			h.violate(outOfOrder, "%s was acknowledged before %s was sent, but follows it in %s", b, other, c.Place)
+			h.addViolation(outOfOrder, "%s was acknowledged before %s was sent, but follows it in %s", b, other, c.Place)
 		}
 	}
 	for id, pieces := range storedBy {
 		switch {
 		case len(pieces) == 1:
 		case !covers(h.counted, pieces):
-			h.violate(uncounted, "%s has row %d from %v", name, id, pieces)
+			h.addViolation(uncounted, "%s has row %d from %v", name, id, pieces)
 		case h.deployment.tokensIntact && h.promised[table.Name]:
-			h.violate(notExactlyOnce, "%s has row %d from %v", name, id, pieces)
+			h.addViolation(notExactlyOnce, "%s has row %d from %v", name, id, pieces)
 		}
 	}
 	return storedBy
@@ -118,7 +126,7 @@ func (h *history) judgeLosses(table model.Table, name string, isKept func(id uin
 			}
 		}
 		if len(missing) > 0 && (b.acked != 0 || len(missing) < b.rows) {
-			h.violate(lost, "%s lacks %v of %s", name, missing, b)
+			h.addViolation(lost, "%s lacks %v of %s", name, missing, b)
 		}
 	}
 }
