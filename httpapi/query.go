@@ -15,7 +15,7 @@ import (
 )
 
 // maxPooledScratch keeps the buffer of a long statement from being held for ever.
-const maxPooledScratch = 64 << 10
+const maxPooledScratch = 16 << 10
 
 // query is a request on ClickHouse's interface.
 type query struct {

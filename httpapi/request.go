@@ -93,6 +93,7 @@ func (s *Server) refuse(req *request, err error, write func(http.ResponseWriter,
 	}
 	s.countRefusal(r, rows, max(req.r.ContentLength, sent))
 	req.closeBody()
+	setWriteDeadline(w, req.state.Limits.ReadTimeout.Std())
 	if r.Quarantined {
 		w.Header()["X-Chproxy-Quarantined"] = yes
 	}
@@ -116,6 +117,7 @@ func (s *Server) refuse(req *request, err error, write func(http.ResponseWriter,
 			setReadDeadline(w, time.Now().Add(lingerTimeout))
 			_, _ = io.Copy(io.Discard, wire.body)
 		}
+		setWriteDeadline(w, lingerTimeout) // for the end of a chunked reply
 	}
 }
 
@@ -162,6 +164,10 @@ func (w *wireReader) Read(p []byte) (n int, _ error) {
 
 // Interrupt ends the read that is under way.
 func (w *wireReader) Interrupt() { setReadDeadline(w.w, time.Now()) }
+
+func setWriteDeadline(w http.ResponseWriter, timeout time.Duration) {
+	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(timeout)) // the write that follows fails too
+}
 
 func setReadDeadline(w http.ResponseWriter, deadline time.Time) {
 	_ = http.NewResponseController(w).SetReadDeadline(deadline) // the read that follows fails too

@@ -41,8 +41,11 @@ import (
 	"github.com/chproxy-wal/chproxy-wal/wal"
 )
 
-// cacheSize bounds each of the caches of targets and sessions.
-const cacheSize = 4096
+const (
+	maxSessions = 4096
+	// cachedTargetBytes holds some 4,000 ordinary targets.
+	cachedTargetBytes = 12 << 20
+)
 
 // Shipper is the delivering side, as the control routes need it.
 type Shipper interface {
@@ -99,7 +102,7 @@ type Server struct {
 // have one size and hold no secret.
 type state struct {
 	*config.Config
-	targets *lru.Cache[[sha256.Size]byte, *target]
+	targets *budget.Cache[[sha256.Size]byte, *target]
 }
 
 // New returns a server. It keeps logins and answers in the data directory, which the Store must
@@ -107,8 +110,8 @@ type state struct {
 func New(o Options) (*Server, error) {
 	s := &Server{
 		cluster: o.Cluster, shipper: o.Shipper, metrics: o.Metrics, log: o.Log,
-		sessions: newCache[segment.Key, time.Time](),
 	}
+	s.sessions, _ = lru.New[segment.Key, time.Time](maxSessions) // fails only for a size below 1
 	var err error
 	if s.logins, err = auth.Open(filepath.Join(o.Config.Storage.Dir, "logins"), o.Log); err != nil {
 		return nil, err
@@ -131,12 +134,7 @@ func New(o Options) (*Server, error) {
 func (s *Server) Reload(cfg *config.Config) {
 	// The core comes first, so that no new target holds a caller identified under the old configuration.
 	s.core.Reload(cfg)
-	s.state.Store(&state{Config: cfg, targets: newCache[[sha256.Size]byte, *target]()})
-}
-
-func newCache[K comparable, V any]() *lru.Cache[K, V] {
-	cache, _ := lru.New[K, V](cacheSize) // fails only for a size below 1
-	return cache
+	s.state.Store(&state{Config: cfg, targets: budget.NewCache[[sha256.Size]byte, *target](cachedTargetBytes)})
 }
 
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -163,9 +161,10 @@ func (s *Server) newRouter() chi.Router {
 	r.Get("/ping", serveOK)
 	r.Get("/healthz", serveOK)
 	r.Get("/readyz", s.serveReady)
-	r.Get("/metrics", s.metrics.Handler().ServeHTTP)
-	r.Get("/ui", ui.Handler().ServeHTTP)
-	r.Get("/ui/*", ui.Handler().ServeHTTP)
+	public := r.With(s.limitReply)
+	public.Get("/metrics", s.metrics.Handler().ServeHTTP)
+	public.Get("/ui", ui.Handler().ServeHTTP)
+	public.Get("/ui/*", ui.Handler().ServeHTTP)
 	s.carefulRoutes(r)
 	r.Group(func(r chi.Router) {
 		r.Use(s.adminOnly)
@@ -196,6 +195,14 @@ func (s *Server) serveReady(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	serveOK(w, r)
+}
+
+// limitReply keeps a caller who needs no credentials from holding a connection by not reading.
+func (s *Server) limitReply(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		setWriteDeadline(w, s.state.Load().Limits.ReadTimeout.Std())
+		next.ServeHTTP(w, r)
+	})
 }
 
 func (s *Server) ifProfiling(next http.Handler) http.Handler {

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/chproxy-wal/chproxy-wal/internal/budget"
 	"github.com/chproxy-wal/chproxy-wal/internal/format/statement"
 	"github.com/chproxy-wal/chproxy-wal/internal/ingest"
 )
@@ -72,7 +73,7 @@ func (s *Server) findTarget(q *query, rawParams string) error {
 			return err
 		}
 		if len(key) <= maxCachedTarget {
-			q.state.targets.Add(sum, t)
+			q.state.targets.Add(sum, t, 1<<10+budget.HeadCopies*len(key)+192*len(t.params))
 		}
 	}
 	// A name that was spelled with escapes is among the cached parameters.

@@ -62,8 +62,8 @@ func (m Meta) Uncounted() bool {
 // Batch collects one request's data, compressing it as it grows.
 type Batch struct {
 	Meta
-	// OnStored, if set, is called when the batch is on disk and a wait for its delivery begins. From
-	// then on only its Meta is used.
+	// OnStored, if set, is called when the batch, or an earlier one with its key, is on disk and a
+	// wait for delivery begins. It may drop all of the batch but its Meta.
 	OnStored func()
 	// frames is the data compressed so far, and tail the rest.
 	frames, tail []byte

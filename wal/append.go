@@ -53,20 +53,22 @@ func (q *Queue) Append(ctx context.Context, layout *segment.Layout, b *segment.B
 	}
 	for {
 		original, err := q.storeOnce(ctx, p)
+		if err == nil && mode != Durable && b.OnStored != nil {
+			b.OnStored()
+		}
 		switch {
 		case err != nil:
 			return Receipt{}, err
 		case original.state() == keyFree && mode == Durable:
 			return p.receipt, nil
 		case original.state() == keyFree:
-			if b.OnStored != nil {
-				b.OnStored()
-			}
 			return q.await(ctx, p.waiter, p.receipt, mode)
 		}
 		// If the original turns out to be damaged while this repeat waits, the repeat takes its place.
 		if receipt, err := q.awaitOriginal(ctx, q.scoped(b.Key), original, mode); !errors.Is(err, ErrDamaged) {
 			return receipt, err
+		} else if b.Held() == 0 && b.Size > 0 {
+			return Receipt{}, errors.New("the first request with this key was damaged; send this one again")
 		}
 	}
 }

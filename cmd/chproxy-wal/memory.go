@@ -10,7 +10,7 @@ import (
 // What the process may hold beside limits.max_in_flight, as docs/configuration.md states it.
 const (
 	fixedMemory      = 160 * config.MiB
-	connectionMemory = 80 * config.KiB
+	connectionMemory = 96 * config.KiB
 	// outsideRuntime is the part of fixedMemory that Go's limit does not see: the program's own
 	// text, and what is allocated while a collection runs.
 	outsideRuntime = 48 * config.MiB

@@ -3,7 +3,7 @@ package budget
 const (
 	// FreeHead is how much of a request's head, and of its statement, is part of a connection's
 	// fixed cost.
-	FreeHead = 16 << 10
+	FreeHead = 8 << 10
 	// HeadCopies is how many times its length a longer one takes, as it is read, unescaped, parsed
 	// and passed on.
 	HeadCopies = 8

@@ -129,7 +129,7 @@ func (b *Body) Peek(read func(io.Reader) error) error {
 	b.dropWork()
 	memory := b.core.memory
 	if err := b.statement.Wait(b.ctx, memory.HeadShare(budget.LongestHead), turnTimeout); err != nil {
-		return memoryError(err)
+		return err
 	}
 	err = b.withMemory(attempt)
 	b.statement.Shrink(memory.HeadShare(b.text.Offset()))

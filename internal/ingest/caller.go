@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"sync/atomic"
+	"weak"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/config"
 	"github.com/chproxy-wal/chproxy-wal/internal/ingest/auth"
@@ -51,7 +52,7 @@ type Caller struct {
 	claimDigest digest
 	claimSize   int
 	// lastRoute spares a caller who repeats a statement the hash and the lock of the shared cache.
-	lastRoute atomic.Pointer[route]
+	lastRoute atomic.Pointer[weak.Pointer[route]]
 }
 
 // Identify tells who is calling, without asking ClickHouse. A password is checked by Prepare.

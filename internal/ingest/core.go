@@ -30,7 +30,6 @@ import (
 	"sync"
 	"sync/atomic"
 
-	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/rs/zerolog"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/budget"
@@ -47,7 +46,8 @@ import (
 	"github.com/chproxy-wal/chproxy-wal/wal"
 )
 
-const maxCachedRoutes = 4096
+// cachedRouteBytes holds a route to each of 2,000 tables of 50 columns.
+const cachedRouteBytes = 32 << 20
 
 // Catalog knows the tables' schemas. See catalog.Catalog.
 type Catalog interface {
@@ -109,7 +109,7 @@ type digest = [sha256.Size]byte
 // state is a configuration, and the routes that were decided under it.
 type state struct {
 	*config.Config
-	routes *lru.Cache[digest, *route]
+	routes *budget.Cache[digest, *route]
 }
 
 // New returns a core. It opens no file and starts no goroutine.
@@ -133,8 +133,7 @@ func New(o Options) *Core {
 
 // Reload applies cfg to the inserts that start from now on. limits.max_in_flight stays as it was.
 func (c *Core) Reload(cfg *config.Config) {
-	routes, _ := lru.New[digest, *route](maxCachedRoutes) // fails only for a size below 1
-	c.state.Store(&state{Config: cfg, routes: routes})
+	c.state.Store(&state{Config: cfg, routes: budget.NewCache[digest, *route](cachedRouteBytes)})
 }
 
 // Memory is for a front end's own buffers.

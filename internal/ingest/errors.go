@@ -141,6 +141,10 @@ func AsError(err error) *Error {
 		return Unreachable.Errorf("%v", err)
 	case errors.Is(err, body.ErrTooLarge), errors.Is(err, format.ErrLimit):
 		return TooLarge.Errorf("%v; see [limits] in the proxy's configuration", err)
+	case errors.Is(err, budget.ErrTooLarge):
+		return TooLarge.Errorf("The request needs more memory than limits.max_in_flight allows one; send fewer rows at a time, or compress with a smaller window")
+	case errors.Is(err, budget.ErrBusy):
+		return Busy.Errorf("Other requests hold all the memory that limits.max_in_flight allows")
 	case errors.Is(err, budget.ErrSlowSender):
 		return Busy.Errorf("The body came slowly while other requests needed the memory or disk space that it held")
 	case errors.Is(err, body.ErrCutOff):

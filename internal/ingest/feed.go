@@ -36,7 +36,7 @@ func newFeed(ctx context.Context, src io.Reader, encoding string, memory budget.
 	f := &feed{memory: memory, parts: make(chan part), taken: make(chan struct{}, 1), stopped: make(chan struct{})}
 	reserve := func(bytes int64) error {
 		f.held += bytes
-		return memoryError(f.memory.Wait(ctx, f.held, growTimeout))
+		return f.memory.Wait(ctx, f.held, growTimeout)
 	}
 	err := f.decoded.Reset(src, body.Options{Encoding: encoding, Reserve: reserve})
 	if err == nil {

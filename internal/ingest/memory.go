@@ -49,7 +49,7 @@ func (b *Body) withMemory(attempt func() error) error {
 		// Doubling bounds the work that is thrown away by that of the last attempt.
 		size := max(lacks, min(2*lacks, b.core.memory.Work.Largest()))
 		if err := b.work.share.Wait(b.ctx, size, turnTimeout); err != nil {
-			return memoryError(err)
+			return err
 		}
 	}
 }
@@ -71,7 +71,7 @@ func (b *Body) reserve() error {
 	}
 	switch need = roundUp(need); {
 	case w.once:
-		return memoryError(w.share.Wait(b.ctx, need, timeoutFor(&w.share)))
+		return w.share.Wait(b.ctx, need, timeoutFor(&w.share))
 	case w.lacks == 0 && w.share.Grow(need):
 		return nil
 	}
@@ -86,9 +86,12 @@ func (b *Body) keepOnlyBatch() {
 	b.work.share.Shrink(roundUp(batchMemory(b.batch)))
 }
 
-// keepNothing frees the batch's data once it is on disk, since the wait for its delivery may be long.
+// keepNothing frees the batch's data once it is on disk, since the wait for its delivery may be
+// long. A few rows are part of a connection's fixed cost.
 func (b *Body) keepNothing() {
-	*b.batch = segment.Batch{Meta: b.batch.Meta}
+	if b.batch.Held() > budget.FreeHead {
+		*b.batch = segment.Batch{Meta: b.batch.Meta}
+	}
 	b.work.share.Shrink(0)
 }
 
@@ -107,16 +110,4 @@ func timeoutFor(share *budget.Share) time.Duration {
 		return turnTimeout
 	}
 	return growTimeout
-}
-
-// memoryError words the result of a wait for memory.
-func memoryError(err error) error {
-	switch {
-	case err == nil:
-		return nil
-	case errors.Is(err, budget.ErrTooLarge):
-		return TooLarge.Errorf("The request needs more memory than limits.max_in_flight allows one; send fewer rows at a time, or compress with a smaller window")
-	default:
-		return Busy.Errorf("Other requests hold all the memory that limits.max_in_flight allows")
-	}
 }

@@ -8,9 +8,11 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"weak"
 
 	"github.com/ClickHouse/ch-go/proto"
 
+	"github.com/chproxy-wal/chproxy-wal/internal/budget"
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse/catalog"
 	"github.com/chproxy-wal/chproxy-wal/internal/config"
@@ -28,6 +30,8 @@ const maxCachedRoute = 32 << 10
 type route struct {
 	// name is what the route was made for, beside the caller.
 	name routeName
+	// self does not keep the route in memory once the cache has dropped it.
+	self *weak.Pointer[route]
 	admission
 	// schema is nil while the table has never been seen.
 	schema *catalog.Table
@@ -62,8 +66,8 @@ func (n *routeName) equal(other *routeName) bool {
 		slices.Equal(n.columns, other.columns) && maps.Equal(n.settings, other.settings)
 }
 
-// cacheKey returns the key of a caller's route, and whether the route is small enough to cache.
-func (n *routeName) cacheKey(who *Caller) (key digest, small bool) {
+// cacheKey returns the key of a caller's route, and the length of the text behind it.
+func (n *routeName) cacheKey(who *Caller) (key digest, length int) {
 	text := append(make([]byte, 0, 512), who.claimDigest[:]...)
 	text = AppendField(AppendField(AppendField(text, n.database), n.table), n.format)
 	for _, column := range n.columns {
@@ -72,7 +76,7 @@ func (n *routeName) cacheKey(who *Caller) (key digest, small bool) {
 	for _, field := range flatten(n.settings) {
 		text = AppendField(append(text, '='), field)
 	}
-	return sha256.Sum256(text), len(text)+who.claimSize <= maxCachedRoute
+	return sha256.Sum256(text), len(text) + who.claimSize
 }
 
 // AppendField adds text to the input of a cache's digest, so that it cannot run into its neighbour.
@@ -83,12 +87,14 @@ func AppendField(dst []byte, text string) []byte {
 // findRoute returns a statement's route, from a cache if that has a current one.
 func (c *Core) findRoute(ctx context.Context, who *Caller, head *statement.Statement) (*route, error) {
 	name := routeNameOf(head)
-	if rt := who.lastRoute.Load(); rt != nil && rt.name.equal(&name) && c.isCurrent(ctx, rt) {
-		return rt, nil
+	if last := who.lastRoute.Load(); last != nil {
+		if rt := last.Value(); rt != nil && rt.name.equal(&name) && c.isCurrent(ctx, rt) {
+			return rt, nil
+		}
 	}
 	key, _ := name.cacheKey(who)
 	if rt, ok := who.state.routes.Get(key); ok && c.isCurrent(ctx, rt) {
-		who.lastRoute.Store(rt)
+		who.lastRoute.Store(rt.self)
 		return rt, nil
 	}
 	return c.renewRoute(ctx, who, head)
@@ -100,11 +106,22 @@ func (c *Core) renewRoute(ctx context.Context, who *Caller, head *statement.Stat
 	if err != nil {
 		return nil, err
 	}
-	if key, small := rt.name.cacheKey(who); small {
-		who.state.routes.Add(key, rt)
-		who.lastRoute.Store(rt)
+	if key, length := rt.name.cacheKey(who); length <= maxCachedRoute {
+		rt.self = new(weak.Make(rt))
+		who.state.routes.Add(key, rt, rt.memory(length))
+		who.lastRoute.Store(rt.self)
 	}
 	return rt, nil
+}
+
+// memory estimates what a route holds: its text in several forms, and a plan and a layout, which
+// have entries for each column.
+func (rt *route) memory(textLength int) int {
+	bytes := 2<<10 + budget.HeadCopies*textLength
+	if rt.schema != nil {
+		bytes += 256 * len(rt.schema.Schema.Columns)
+	}
+	return bytes
 }
 
 func (c *Core) isCurrent(ctx context.Context, rt *route) bool {

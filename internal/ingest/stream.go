@@ -110,7 +110,7 @@ func (in *CarefulInsert) OpenStream(ctx context.Context, o StreamOptions) (_ *St
 	}
 	s.sender.Reset(o.Source, o.Interrupter)
 	s.memory = in.core.memory.Work.Share(&s.sender)
-	s.rows.reserve = func() error { return memoryError(s.memory.Wait(ctx, s.held(), growTimeout)) }
+	s.rows.reserve = func() error { return s.memory.Wait(ctx, s.held(), growTimeout) }
 	if o.Name != "" {
 		if s.name, err = in.core.scopedKey(ctx, in.queue, streamKey(o.Name)); err != nil {
 			return nil, err

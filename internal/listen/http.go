@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/http"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/ClickHouse/ch-go/proto"
@@ -18,11 +19,13 @@ import (
 )
 
 const (
-	// lineCost is added to a head's length for each line: an entry in a map takes about
-	// budget.HeadCopies times as much.
-	lineCost = 16
+	// entryCost is added to a head's length for each header and parameter: its entries in maps
+	// take about budget.HeadCopies times as much.
+	entryCost = 24
 	// maxLines is ClickHouse's own limit.
 	maxLines = 1000
+
+	headsAreBusy = "Other requests with long heads hold their part of limits.max_in_flight"
 )
 
 // probes are answered on any connection.
@@ -88,7 +91,7 @@ func (c *httpConn) Read(p []byte) (n int, err error) {
 	return n, err
 }
 
-func (c *httpConn) headSize() int64 { return c.length + lineCost*c.lines }
+func (c *httpConn) headSize() int64 { return c.length + entryCost*c.lines }
 
 // chargeHead takes room for the longest head at once, so as not to hold some while waiting for more.
 func (c *httpConn) chargeHead() error {
@@ -98,12 +101,29 @@ func (c *httpConn) chargeHead() error {
 	if c.isLong || c.headSize() <= budget.FreeHead {
 		return nil
 	}
-	c.sender.Reset(c.Conn, c)
-	if err := c.share.Wait(context.Background(), c.listener.memory.HeadShare(budget.LongestHead), c.listener.headerTimeout/2); err != nil {
-		return c.refuse(http.StatusServiceUnavailable, proto.ErrTooManySimultaneousQueries, "Other long requests hold their part of limits.max_in_flight")
+	if c.reserve(c.listener.memory.HeadShare(budget.LongestHead)) != nil {
+		return c.refuse(http.StatusServiceUnavailable, proto.ErrTooManySimultaneousQueries, headsAreBusy)
 	}
-	c.isLong = true
 	return nil
+}
+
+// chargeRequest makes the share fit a head that has been read whole.
+func (c *httpConn) chargeRequest(r *http.Request) error {
+	size := int64(len(r.RequestURI) + entryCost*(strings.Count(r.RequestURI, "&")+len(r.Header)))
+	if !c.isLong && size <= budget.FreeHead {
+		return nil
+	}
+	size = c.listener.memory.HeadShare(size + c.headSize() - int64(len(r.RequestURI)))
+	c.share.Shrink(size)
+	return c.reserve(size)
+}
+
+func (c *httpConn) reserve(size int64) error {
+	if !c.isLong {
+		c.sender.Reset(c.Conn, c)
+		c.isLong = true
+	}
+	return c.share.Wait(context.Background(), size, c.listener.headerTimeout/2)
 }
 
 // refuse answers a head that will not be read to its end.
@@ -178,28 +198,32 @@ func noteState(conn net.Conn, state http.ConnState) {
 	c := asHTTP(conn)
 	c.share.Shrink(0)
 	c.inHead, c.isLong, c.length, c.lines = true, false, 0, 0
-	c.limited.End()
 }
 
-// withinLimits refuses the requests of connections that are over the limit.
+// withinLimits refuses a request whose connection is over the limit, or for whose head there is no room.
 func withinLimits(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		c, _ := r.Context().Value(connKey{}).(*httpConn)
 		c.inHead = false
-		c.share.Shrink(c.listener.memory.HeadShare(c.headSize()))
-		if c.limited.Begin() {
+		// What net/http does after the handler waits only for the caller, so it counts as idle.
+		defer c.limited.End()
+		refusal := ""
+		if !c.limited.Begin() {
+			refusal = "All connections that limits.max_connections allows are busy"
+		} else if c.chargeRequest(r) != nil {
+			refusal = headsAreBusy
+		} else {
 			next.ServeHTTP(w, r)
 			return
 		}
 		w.Header().Set("Connection", "close")
-		control := http.NewResponseController(w)
-		_ = control.SetReadDeadline(time.Now().Add(time.Second))
+		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(time.Second))
 		if slices.Contains(probes, r.URL.Path) {
 			next.ServeHTTP(w, r)
 			return
 		}
 		_, _ = io.Copy(io.Discard, r.Body) // closing on a caller who is still sending would lose the reply
-		body := exception(w.Header(), proto.ErrTooManySimultaneousQueries, "All connections that limits.max_connections allows are busy")
+		body := exception(w.Header(), proto.ErrTooManySimultaneousQueries, refusal)
 		w.WriteHeader(http.StatusServiceUnavailable)
 		_, _ = w.Write(body) // fails only if the caller has left
 	})

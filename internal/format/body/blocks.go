@@ -85,7 +85,12 @@ func (b *blocks) next() error {
 	case size < dataAt || expanded > (size-dataAt)*ratio:
 		return fmt.Errorf("%w: a block's sizes are impossible", ErrCorrupt)
 	case max(size-dataAt, expanded) > MaxWindow:
-		return b.claim("a block", uint64(max(size-dataAt, expanded)))
+		return b.claim("a block", uint64(max(size-dataAt, expanded)), 0)
+	}
+	if b.peak == 0 {
+		if err := b.reuse(size + expanded); err != nil {
+			return err
+		}
 	}
 	if err := b.fill(size); err != nil {
 		return err
@@ -106,6 +111,16 @@ func (b *blocks) next() error {
 	}
 	b.unread = data
 	return nil
+}
+
+// reuse keeps an earlier body's buffers, unless they are far larger than the first block needs.
+func (b *blocks) reuse(need int64) error {
+	kept := int64(cap(b.block) + cap(b.expansion))
+	if !worthKeeping(kept, need) {
+		b.block, b.expansion = slices.Clone(b.block), nil
+		return nil
+	}
+	return b.hold(kept)
 }
 
 // fill reads the rest of a block, into memory that grows only as the bytes come.

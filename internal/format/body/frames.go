@@ -91,7 +91,8 @@ func (f *frames) zstdFrame() (int64, error) {
 	if header.HasCheckSum {
 		f.frameTrailer = 4
 	}
-	return int64(header.HeaderSize), f.claim("a zstd window", header.WindowSize)
+	// The decoder holds four blocks: two beside the window, one as it was sent, and its literals.
+	return int64(header.HeaderSize), f.claim("a zstd window", header.WindowSize, 4*int64(min(header.WindowSize, 128<<10)))
 }
 
 func (f *frames) zstdBlock() (int64, error) {
@@ -187,7 +188,7 @@ func (f *frames) xzBlock() (int64, error) {
 		return 0, fmt.Errorf("%w: xz dictionaries of more than %d bytes in all", ErrTooLarge, int64(maxDictionaries))
 	}
 	f.step = (*frames).xzChunk
-	return int64(len(b)), f.claim("an xz dictionary", dictionary)
+	return int64(len(b)), f.claim("an xz dictionary", dictionary, 0)
 }
 
 func (f *frames) xzChunk() (int64, error) {

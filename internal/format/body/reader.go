@@ -160,11 +160,12 @@ type budget struct {
 	peak    int64
 }
 
-func (b *budget) claim(what string, size uint64) error {
+// claim asks for a size that the body states, and for what the decoder holds beside it.
+func (b *budget) claim(what string, size uint64, beside int64) error {
 	if size > MaxWindow {
 		return fmt.Errorf("%w: %s of %d bytes, and the limit is %d", ErrTooLarge, what, size, MaxWindow)
 	}
-	return b.hold(int64(size))
+	return b.hold(int64(size) + beside)
 }
 
 func (b *budget) hold(size int64) error {

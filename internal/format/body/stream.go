@@ -16,8 +16,17 @@ import (
 	"github.com/ulikunitz/xz/lzma"
 )
 
-// maxPooled is the most claimed memory that an idle decoder may keep.
-const maxPooled = 8 << 20
+const (
+	// maxPooled is the most claimed memory that an idle decoder may keep. It fits a window of 8 MiB.
+	maxPooled = 9 << 20
+	// codecBytes is what any decoder holds whatever the body claims, and brotliBytes the most that
+	// brotli's tables of codes can take.
+	codecBytes  = 96 << 10
+	brotliBytes = 3 << 20
+)
+
+// worthKeeping reports whether a body should take on, and be charged for, an earlier body's buffers.
+func worthKeeping(kept, need int64) bool { return kept <= 2*need+64<<10 }
 
 // codec is one Content-Encoding.
 type codec struct {
@@ -51,8 +60,12 @@ type stream struct {
 	in      *bufio.Reader
 	frames  frames
 	decoder io.Reader
+	// charged means that codecBytes have been reserved.
+	charged bool
 	opened  bool
 	ended   bool
+	// kept is the memory that decoder had claimed when it was last released.
+	kept int64
 }
 
 func newStream(c *codec, src *meter, reserve func(int64) error) *stream {
@@ -60,7 +73,7 @@ func newStream(c *codec, src *meter, reserve func(int64) error) *stream {
 	if !ok {
 		s = &stream{codec: c, in: bufio.NewReaderSize(nil, 16<<10)}
 	}
-	s.src, s.opened, s.ended = src, false, false
+	s.src, s.charged, s.opened, s.ended = src, false, false, false
 	s.in.Reset(src)
 	s.frames = frames{in: s.in, budget: budget{reserve: reserve}}
 	return s
@@ -74,7 +87,7 @@ func (s *stream) release() {
 	if s.codec == xzCodec {
 		s.decoder = nil
 	}
-	s.src, s.frames = nil, frames{}
+	s.src, s.frames, s.kept = nil, frames{}, max(s.kept, s.frames.peak)
 	s.in.Reset(nil)
 	s.codec.idle.Put(s)
 }
@@ -86,7 +99,7 @@ func (s *stream) Read(p []byte) (int, error) {
 			if _, err := s.in.Peek(1); err != nil {
 				return 0, s.explain(err)
 			}
-			if err := s.codec.open(s); err != nil {
+			if err := s.open(); err != nil {
 				return 0, s.explain(noEOF(err))
 			}
 			s.opened = true
@@ -102,6 +115,24 @@ func (s *stream) Read(p []byte) (int, error) {
 			return n, nil
 		}
 	}
+}
+
+func (s *stream) open() error {
+	if reserve := s.frames.reserve; reserve != nil && !s.charged {
+		if s.charged, s.frames.err = true, reserve(codecBytes); s.frames.err != nil {
+			return s.frames.err
+		}
+	}
+	return s.codec.open(s)
+}
+
+// reuse keeps an earlier body's decoder, unless its window is far larger than this body's.
+func (s *stream) reuse() error {
+	if !worthKeeping(s.kept, s.frames.peak) {
+		s.decoder, s.kept = nil, 0
+	}
+	s.frames.err = s.frames.hold(s.kept)
+	return s.frames.err
 }
 
 // explain finds the first cause of a decoder's error, since decoders hide or reword their source's.
@@ -151,6 +182,11 @@ func openZlib(s *stream) (err error) {
 
 func openZstd(s *stream) (err error) {
 	s.frames.step = (*frames).zstdFrame
+	if s.frames.left, s.frames.err = s.frames.zstdFrame(); s.frames.err != nil {
+		return s.frames.err
+	} else if err := s.reuse(); err != nil {
+		return err
+	}
 	if d, ok := s.decoder.(*zstd.Decoder); ok {
 		return d.Reset(&s.frames)
 	}
@@ -171,10 +207,14 @@ func openLZ4(s *stream) error {
 
 func openBrotli(s *stream) error {
 	// The low four bits of the first byte give a window of 2^18 to 2^24 bytes, or a smaller one.
+	window := int64(1 << 16)
 	if first, _ := s.in.Peek(1); first[0]&1 == 1 {
-		if s.frames.err = s.frames.hold(1 << (17 + first[0]>>1&7)); s.frames.err != nil {
-			return s.frames.err
-		}
+		window = 1 << (17 + first[0]>>1&7)
+	}
+	if s.frames.err = s.frames.hold(window + brotliBytes); s.frames.err != nil {
+		return s.frames.err
+	} else if err := s.reuse(); err != nil {
+		return err
 	}
 	if d, ok := s.decoder.(*brotli.Reader); ok {
 		return d.Reset(s.in)

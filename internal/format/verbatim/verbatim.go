@@ -24,7 +24,12 @@ const (
 	decimalMark = "decimal_mark"
 )
 
-const maxReadSize = 256 << 10
+const (
+	maxReadSize = 256 << 10
+	// maxRowBytes bounds the memory of delivery, which no budget counts. A batch with a longer row
+	// is left to the server.
+	maxRowBytes = 1 << 20
+)
 
 // CarefulStatement returns the statement under which a Transcoder reads a text as these options do.
 func CarefulStatement(o careful.Options) *segment.Statement {
@@ -57,6 +62,9 @@ func (t *Transcoder) Transcode(dst io.Writer, batch segment.Meta, data io.Reader
 	if s.Careful {
 		return t.transcodeCarefully(dst, batch, data)
 	}
+	if batch.Size > maxRowBytes && strings.EqualFold(s.Format, "Native") {
+		return 0, format.ErrUnsure // a block is held whole
+	}
 	s, params := withoutParameters(s)
 	if !reflect.DeepEqual(s, t.statement) {
 		for name := range s.Settings {
@@ -64,7 +72,9 @@ func (t *Transcoder) Transcode(dst io.Writer, batch segment.Meta, data io.Reader
 				return 0, format.ErrUnsure
 			}
 		}
-		plan, err := format.NewPlan(t.schema, s.Format, s.Columns, s.Settings, t.limits)
+		limits := t.limits.OrDefault()
+		limits.RowBytes = min(limits.RowBytes, maxRowBytes)
+		plan, err := format.NewPlan(t.schema, s.Format, s.Columns, s.Settings, limits)
 		if err != nil {
 			return 0, err
 		}

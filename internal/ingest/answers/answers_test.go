@@ -16,11 +16,13 @@ func TestStatementsThatCanSpellAPasswordAreRecognised(t *testing.T) {
 		"CREATE TABLE IF NOT EXISTS t (a UInt8 CODEC(ZSTD(1))) ENGINE = MergeTree() ORDER BY a": false,
 		"CREATE MATERIALIZED VIEW IF NOT EXISTS v TO t AS SELECT min(a) AS a FROM u":            false,
 
-		"CREATE TABLE IF NOT EXISTS t (a UInt8) ENGINE = MySQL('h', 'p')":    true,
-		"CREATE TABLE IF NOT EXISTS t (a UInt8) engine /* */ S3('h', 'p')":   true,
-		"CREATE TABLE IF NOT EXISTS t AS remote('h', db.t, 'u', 'p')":        true,
-		"CREATE DICTIONARY IF NOT EXISTS d (a UInt8) PRIMARY KEY a":          true,
-		"CREATE TABLE IF NOT EXISTS t ENGINE = Memory AS SELECT * FROM s3()": true,
+		"CREATE TABLE IF NOT EXISTS t (a UInt8) ENGINE = MySQL('h', 'p')":               true,
+		"CREATE TABLE IF NOT EXISTS t (a UInt8) engine /* */ S3('h', 'p')":              true,
+		"CREATE TABLE IF NOT EXISTS t AS remote('h', db.t, 'u', 'p')":                   true,
+		"CREATE TABLE IF NOT EXISTS t # it's\nENGINE = MySQL(h, 'pw')":                  true,
+		"CREATE TABLE IF NOT EXISTS t (s String DEFAULT $$'$$) ENGINE = MySQL(h, 'pw')": true,
+		"CREATE DICTIONARY IF NOT EXISTS d (a UInt8) PRIMARY KEY a":                     true,
+		"CREATE TABLE IF NOT EXISTS t ENGINE = Memory AS SELECT * FROM s3()":            true,
 	} {
 		if got := MayHoldSecret([]byte(statement)); got != want {
 			t.Errorf("MayHoldSecret(%q) = %v", statement, got)
