@@ -51,8 +51,7 @@ func (s *Server) runForm(q *query, src ingest.Source) (err error) {
 
 	// From here on the text is the insert's body, and the fields are among its parameters.
 	params.Del("query")
-	defer q.body.Close() // until then its share of the memory covers the fields
-	q.body, q.fromForm = nil, true
+	q.fromForm = true
 	if err := s.findTarget(q, params.Encode()); err != nil {
 		return err
 	}

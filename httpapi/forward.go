@@ -47,11 +47,7 @@ func (s *Server) forward(q *query) error {
 	if err := s.authenticate(q); err != nil {
 		return err
 	}
-	body, err := q.body.PassOn(q.bodyAt)
-	if err != nil {
-		return err
-	}
-	held, err := io.ReadAll(io.LimitReader(body, maxHeld+1))
+	held, body, err := q.body.Split(q.bodyAt, maxHeld+1)
 	if err != nil {
 		return err
 	}
@@ -61,7 +57,9 @@ func (s *Server) forward(q *query) error {
 		replay = &replayTransport{
 			logins: s.logins, answers: s.answers, log: s.log, credentials: q.target.caller.Credentials(), request: request,
 			queryID: q.labels.queryID, creates: q.head.Kind == statement.CreateIfNotExists,
+			fetchedMemory: s.core.Memory().Statements.Share(nil), keptMemory: s.core.Memory().Statements.Share(nil),
 		}
+		defer replay.release()
 	}
 	passed, err := s.beginStatement(q, held, partial, replay)
 	if err != nil {

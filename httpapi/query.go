@@ -78,7 +78,12 @@ func (s *Server) runStatement(q *query, src ingest.Source) (err error) {
 	if q.target.head == nil {
 		src.Prefix, q.bodyAt = q.target.prefix, len(q.target.prefix)
 	}
-	if q.body, err = s.core.OpenBody(q.r.Context(), src); err != nil {
+	if q.fromForm {
+		err = q.body.Replace(src)
+	} else {
+		q.body, err = s.core.OpenBody(q.r.Context(), src)
+	}
+	if err != nil {
 		return err
 	}
 	if q.target.head != nil {

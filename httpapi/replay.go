@@ -17,6 +17,7 @@ import (
 	"github.com/ClickHouse/ch-go/proto"
 	"github.com/rs/zerolog"
 
+	"github.com/chproxy-wal/chproxy-wal/internal/budget"
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
 	"github.com/chproxy-wal/chproxy-wal/internal/format/statement"
 	"github.com/chproxy-wal/chproxy-wal/internal/ingest"
@@ -71,12 +72,26 @@ type replayTransport struct {
 	queryID string
 	// creates marks a CREATE. A server that is merely slow may be running it, so it is waited for.
 	creates bool
+	// These cover the server's answer and the kept one, which two goroutines read.
+	fetchedMemory, keptMemory budget.Share
+}
+
+func (t *replayTransport) release() {
+	t.fetchedMemory.Shrink(0)
+	t.keptMemory.Shrink(0)
+}
+
+// covers reports whether there is memory to spare for an answer of this length.
+func covers(share *budget.Share, length int) bool {
+	return length <= budget.FreeHead || share.Grow(2*int64(length))
 }
 
 // fetched is a reply with the start of its body, or the error in its place.
 type fetched struct {
 	reply *http.Response
 	start []byte
+	// whole means that start is all of the body, and short enough to keep.
+	whole bool
 	err   error
 }
 
@@ -126,16 +141,19 @@ func (t *replayTransport) fetch(out *http.Request) fetched {
 	if err != nil {
 		return fetched{err: err}
 	}
-	start, err := io.ReadAll(io.LimitReader(reply.Body, answers.MaxBody+1))
-	if err != nil {
+	var start bytes.Buffer
+	for err == nil && start.Len() <= answers.MaxBody && covers(&t.fetchedMemory, start.Len()) {
+		_, err = io.CopyN(&start, reply.Body, budget.FreeHead)
+	}
+	if err != nil && err != io.EOF { //nolint:errorlint // a wrapped EOF is a reply that was cut off
 		_ = reply.Body.Close()
 		return fetched{err: err}
 	}
 	reply.Body = struct {
 		io.Reader
 		io.Closer
-	}{io.MultiReader(bytes.NewReader(start), reply.Body), reply.Body}
-	return fetched{reply: reply, start: start}
+	}{io.MultiReader(bytes.NewReader(start.Bytes()), reply.Body), reply.Body}
+	return fetched{reply: reply, start: start.Bytes(), whole: err != nil}
 }
 
 func exceptionCode(reply *http.Response) proto.Error {
@@ -158,7 +176,7 @@ func (t *replayTransport) learn(f fetched) {
 		if login := t.logins.Recall(t.credentials); login != "" {
 			t.answers.Forget(answers.NewKey(login, t.request...))
 		}
-	case len(f.start) <= answers.MaxBody && !bytes.Contains(f.start, []byte("DB::Exception")):
+	case f.whole && !bytes.Contains(f.start, []byte("DB::Exception")):
 		answer := answers.Answer{Header: map[string]string{}, Body: f.start}
 		for _, name := range keptHeaders {
 			if value := f.reply.Header.Get(name); value != "" {
@@ -178,7 +196,7 @@ func (t *replayTransport) kept(out *http.Request) *http.Response {
 		return nil
 	}
 	answer, ok := t.answers.Get(answers.NewKey(login, t.request...))
-	if !ok {
+	if !ok || !covers(&t.keptMemory, len(answer.Body)) {
 		return nil
 	}
 	h := http.Header{pathHeader: pathReplayed}

@@ -3,7 +3,6 @@ package ingest
 import (
 	"context"
 	"crypto/sha256"
-	"errors"
 	"io"
 	"time"
 
@@ -80,107 +79,40 @@ func newBody(c *Core) *Body {
 // OpenBody prepares to read src within the limits. It reads and reserves nothing yet. The caller
 // must close the body.
 func (c *Core) OpenBody(ctx context.Context, src Source) (*Body, error) {
-	limits := &c.state.Load().Limits
-	maxSent := int64(limits.MaxBody)
-	if src.Expanded {
-		maxSent = 0
-	} else if src.Size > maxSent {
-		return nil, TooLarge.Errorf("The body has %d bytes, and limits.max_body is %s", src.Size, limits.MaxBody)
-	}
 	b, _ := c.idleBodies.Get().(*Body)
-	b.ctx, b.limits, b.arrived, b.size = ctx, limits, src.Arrived, src.Size
-	if b.arrived.IsZero() {
-		b.arrived = time.Now()
-	}
-	b.sender.Reset(src.Reader, src.Interrupter)
-	b.statement, b.scratch = c.memory.Heads.Share(&b.sender), c.scratch.Share(&b.sender)
+	b.ctx, b.limits = ctx, &c.state.Load().Limits
+	b.statement, b.scratch = c.memory.Statements.Share(&b.sender), c.scratch.Share(&b.sender)
 	b.pages, b.work.share = c.memory.Bodies.Share(nil), c.memory.Work.Share(nil)
-	err := b.text.Reset(src.Prefix, &b.sender, body.Options{
-		Encoding: src.Encoding, Blocks: src.Blocks, SkipChecksums: src.SkipChecksums,
-		MaxSent: maxSent, MaxExpanded: int64(limits.MaxExpandedBody), Reserve: b.reserveDecoder,
-	}, storage{b})
-	if err != nil {
+	if err := b.open(src); err != nil {
 		b.Close()
 		return nil, err
 	}
 	return b, nil
 }
 
-// errLongStatement makes Peek start again, with room for the longest statement.
-var errLongStatement = errors.New("the statement is long")
-
-// Peek has read look at the text from its start, for a statement or a form's fields. read may be
-// called more than once, must pass on its reader's error, and may keep about 1 MiB of the text
-// until the body is closed. Call Authenticate first, unless the body is small and plain.
-func (b *Body) Peek(read func(io.Reader) error) error {
-	if b.text.Compressed() {
-		if err := b.text.Receive(); err != nil {
-			return err
-		}
-	}
-	attempt := func() error {
-		b.rewind(0)
-		return read(peeker{b})
-	}
-	err := b.withMemory(attempt)
-	if !errors.Is(err, errLongStatement) {
-		return err
-	}
+// Replace goes on with another source: one that Peek has found inside the first, and whose memory
+// is therefore counted already.
+func (b *Body) Replace(src Source) error {
+	b.closeText()
 	b.dropWork()
-	memory := b.core.memory
-	if err := b.statement.Wait(b.ctx, memory.HeadShare(budget.LongestHead), turnTimeout); err != nil {
-		return err
-	}
-	err = b.withMemory(attempt)
-	b.statement.Shrink(memory.HeadShare(b.text.Offset()))
-	return err
+	return b.open(src)
 }
 
-// peeker reads a body's text, past budget.FreeHead only if the body has a share for that.
-type peeker struct{ *Body }
-
-func (p peeker) Read(dst []byte) (int, error) {
-	if p.statement.Size() == 0 {
-		room := budget.FreeHead - p.text.Offset()
-		if room <= 0 {
-			return 0, errLongStatement
-		}
-		dst = dst[:min(int64(len(dst)), room)]
+func (b *Body) open(src Source) error {
+	maxSent := int64(b.limits.MaxBody)
+	if src.Expanded {
+		maxSent = 0
+	} else if src.Size > maxSent {
+		return TooLarge.Errorf("The body has %d bytes, and limits.max_body is %s", src.Size, b.limits.MaxBody)
 	}
-	return p.text.Read(dst)
-}
-
-// PassOn returns the text from an offset that has been read, for a request that is not queued.
-// The body keeps nothing more, and can only be closed afterwards. Call Authenticate first, unless
-// the body is small and plain.
-func (b *Body) PassOn(offset int) (io.Reader, error) {
-	if b.text.Compressed() {
-		if err := b.text.Receive(); err != nil {
-			return nil, err
-		}
+	if b.arrived, b.size = src.Arrived, src.Size; b.arrived.IsZero() {
+		b.arrived = time.Now()
 	}
-	b.dropBatch()
-	b.rewind(offset)
-	b.work.parser, b.work.once = 0, true
-	b.work.share.Shrink(b.work.decoder)
-	b.text.Forget()
-	return &passer{body: b}, nil
-}
-
-// passer frees a body's text at its end, since the reply may be long in coming.
-type passer struct {
-	body *Body
-	err  error
-}
-
-func (p *passer) Read(dst []byte) (n int, _ error) {
-	if p.err == nil {
-		if n, p.err = p.body.text.Read(dst); p.err != nil {
-			p.body.closeText()
-			p.body.work.share.Shrink(0)
-		}
-	}
-	return n, p.err
+	b.sender.Reset(src.Reader, src.Interrupter)
+	return b.text.Reset(src.Prefix, &b.sender, body.Options{
+		Encoding: src.Encoding, Blocks: src.Blocks, SkipChecksums: src.SkipChecksums,
+		MaxSent: maxSent, MaxExpanded: int64(b.limits.MaxExpandedBody), Reserve: b.reserveDecoder,
+	}, storage{b})
 }
 
 // Progress returns the rows parsed and the bytes taken from the source so far.

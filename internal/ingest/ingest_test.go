@@ -61,7 +61,7 @@ func onDisk(t *testing.T, disk *memdisk.Disk, test func(*testing.T, *Core, *Call
 		who, err := core.Identify(Claim{Credentials: auth.Credentials{Token: "secret"}})
 		check(t, err)
 		test(t, core, who)
-		if m := core.memory; m.Heads.Used()+m.Bodies.Used()+m.Work.Used()+core.scratch.Used() > 0 {
+		if m := core.memory; m.Statements.Used()+m.Bodies.Used()+m.Work.Used()+core.scratch.Used() > 0 {
 			t.Error("some memory is still reserved")
 		}
 	})

@@ -51,6 +51,9 @@ func (t *Text) Compressed() bool { return t.compressed }
 // Receive takes the rest of the body from its source without decoding it. No later Read waits for the source.
 func (t *Text) Receive() error { return t.spool.Receive() }
 
+// Ended reports whether the source has been read to its end or to an error.
+func (t *Text) Ended() bool { return t.spool.err != nil }
+
 // Sent is the number of bytes taken from the source so far.
 func (t *Text) Sent() int64 { return t.sent.Sent() }
 

@@ -131,3 +131,36 @@ func TestOneUsersPasswordsAreBounded(t *testing.T) {
 		t.Errorf("%d logins in %d files", len(ls.all), len(files))
 	}
 }
+
+func TestARefusalEndsTheApprovalsOfAllOfAUsersPasswords(t *testing.T) {
+	dir := t.TempDir()
+	second, bob := Credentials{User: "ann", Password: "second"}, Credentials{User: "bob", Password: "staple"}
+	ls := open(t, dir)
+	for _, c := range []Credentials{ann, second, bob} {
+		if !admitted(ls, c, "t, all columns", nil) || !admitted(ls, c, "u", nil) {
+			t.Fatal("not admitted")
+		}
+	}
+	open(t, dir).CancelTable("ann", Table{Name: "t"})
+	ls = open(t, dir)
+	for _, c := range []Credentials{ann, second, bob} {
+		if admitted(ls, c, "t, all columns", ErrNoAnswer) != (c == bob) || !admitted(ls, c, "u", ErrNoAnswer) {
+			t.Errorf("%v has the wrong approvals", c)
+		}
+	}
+}
+
+func TestAYesThatIsOlderThanARefusalIsNotKept(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ls, table := open(t, t.TempDir()), Table{"logs", "t"}
+		admitted(ls, ann, "t", nil)
+		_, _ = ls.Check(ann, Scope{Text: "t, slowly", Table: table}, time.Minute, func(context.Context) (Profile, error) {
+			time.Sleep(time.Second)
+			ls.CancelTable("ann", table)
+			return Profile{Database: "logs"}, nil
+		})
+		if admitted(ls, ann, "t, slowly", ErrNoAnswer) {
+			t.Error("it admits in an outage")
+		}
+	})
+}

@@ -25,7 +25,7 @@ import (
 )
 
 type options struct {
-	Scenarios []string `arg:"" default:"throughput" enum:"all,throughput,idle,latency,tables,idle-tables,backlog,merging,reads,read-back" help:"Any of ${enum}."`
+	Scenarios []string `arg:"" default:"throughput" enum:"all,throughput,idle,latency,tables,idle-tables,backlog,merging,reads,read-back,memory" help:"Any of ${enum}."`
 
 	Duration   time.Duration `default:"5s" help:"How long each load, or each idle spell, lasts."`
 	Rows       []int         `default:"1,100,10000" help:"Rows a request, for throughput."`
@@ -72,6 +72,7 @@ var scenarios = []struct {
 	{"merging", (*bench).merging},
 	{"reads", (*bench).reads},
 	{"read-back", (*bench).readBack},
+	{"memory", (*bench).memory},
 }
 
 func main() {
