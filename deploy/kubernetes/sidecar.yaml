@@ -42,7 +42,6 @@ spec:
             - {name: CHPROXY_WAL_CLICKHOUSE_PASSWORD_FILE, value: /etc/chproxy-wal/password}
             - {name: CHPROXY_WAL_STORAGE_MAX_DISK, value: 8GiB}
             - {name: CHPROXY_WAL_SERVER_SHUTDOWN_TIMEOUT, value: 60s}
-            - {name: CHPROXY_WAL_LIMITS_MAX_IN_FLIGHT, value: 256MiB}
           ports:
             - {name: chproxy-wal, containerPort: 8124}
           startupProbe:
@@ -59,7 +58,9 @@ spec:
             timeoutSeconds: 5
           resources:
             requests: {cpu: 100m, memory: 192Mi}
-            limits: {memory: 768Mi}
+            # Enough for the default limits. To lower it, lower CHPROXY_WAL_LIMITS_MAX_IN_FLIGHT and
+            # CHPROXY_WAL_LIMITS_MAX_CONNECTIONS as docs/configuration.md describes.
+            limits: {memory: 1152Mi}
           securityContext:
             runAsNonRoot: true
             allowPrivilegeEscalation: false
