@@ -5,134 +5,302 @@ import (
 	"fmt"
 	"runtime"
 	"runtime/debug"
-	"sync"
-	"syscall"
+	"slices"
 	"time"
 
 	"github.com/chproxy-wal/chproxy-wal/segment"
 )
 
+// A commit has no timer and no goroutine: one of the callers writes for all who wait, and those who
+// arrive meanwhile form the next commit.
+//
+// The first caller of a queue takes its writing lock, and puts the queue on the journal's list. One
+// caller then leads the commit for all listed queues, and releases their locks. It never waits for
+// a queue's lock, so a table that is busy holds up no other. A queue with much data waiting skips
+// the journal: its first caller syncs the segment's own log.
 const (
-	// These keep a segment within one ClickHouse block, which lands whole or not at all.
-	maxSegmentRows = 1_000_000
-	maxSegmentData = 128 << 20
-
-	// manyLogs is how many open logs it takes to call Options.ManyLogs.
-	manyLogs = 8
+	// directBytes is the data from which writing it twice would cost more than an fsync of its own.
+	// With small segments it is a quarter of one.
+	directBytes = 64 << 10
+	// commitBytes bounds the memory of a commit. Queues past it wait for the next.
+	commitBytes = 1 << 20
 )
 
-// pendingBatch is a batch on its way through a group commit.
+// turn is what a caller who waits in a commit is told to do.
+type turn uint8
+
+const (
+	takeResult turn = iota
+	leadQueue
+	leadJournal
+)
+
+// pendingBatch is a batch on its way through a commit.
 type pendingBatch struct {
 	layout *segment.Layout
 	batch  *segment.Batch
 	waiter *waiter
 	// reserved is the quota that was taken for it.
 	reserved int64
-	// lead gets true when its caller is to write the next group, or false when another caller has
-	// written it and filled in receipt and err.
-	lead    chan bool
+	// turn gets takeResult once receipt and err are filled in.
+	turn    chan turn
 	receipt Receipt
 	err     error
 }
-
-var encoders = sync.Pool{New: func() any { return new(segment.Encoder) }}
 
 func (s *Store) newPending() *pendingBatch {
 	if p, ok := s.idlePending.Get().(*pendingBatch); ok {
 		return p
 	}
-	return &pendingBatch{lead: make(chan bool, 1)}
+	return &pendingBatch{turn: make(chan turn, 1)}
 }
 
 func (s *Store) releasePending(p *pendingBatch) {
-	*p = pendingBatch{lead: p.lead}
+	*p = pendingBatch{turn: p.turn}
 	s.idlePending.Put(p)
 }
 
-// openSegment is the segment that batches are appended to.
-type openSegment struct {
-	*segmentDir
-	*logWriter
-	name   string
-	layout *segment.Layout
-	// data is the uncompressed size of the batches.
-	data int64
-	// batches is scratch space for writeRecord.
-	batches []*segment.Batch
-	// keyed is set once a batch has a key or a stream.
-	keyed bool
-}
-
-// commit returns once the batch has its result. There is no timer and no goroutine: the first to
-// arrive is the leader and writes for all who wait, and those who arrive meanwhile form the next group.
+// commit returns once the batch has its result.
 func (q *Queue) commit(p *pendingBatch) {
 	q.mu.Lock()
-	q.waiting = append(q.waiting, p)
-	follow := q.leading
-	q.leading = true
+	if q.waiting = append(q.waiting, p); len(q.waiting) == 1 {
+		p.turn <- leadQueue
+	}
 	q.mu.Unlock()
-	if follow && !<-p.lead {
-		return
-	}
-	// Requests that are ready to run join this group. With none, this costs nothing.
-	runtime.Gosched()
-
-	q.writing.Lock()
-	q.mu.Lock()
-	group := q.waiting
-	q.waiting = q.spare[:0]
-	q.mu.Unlock()
-	for rest := group; len(rest) > 0; {
-		rest = rest[q.write(rest):]
-	}
-	q.writing.Unlock()
-
-	for _, other := range group[1:] {
-		other.lead <- false
-	}
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	q.spare = group
-	if q.leading = len(q.waiting) > 0; q.leading {
-		q.waiting[0].lead <- true
+	for {
+		switch <-p.turn {
+		case takeResult:
+			return
+		case leadQueue:
+			q.writing.Lock()
+			if q.goesDirect() {
+				// Requests that are ready to run join this commit. With none, this costs nothing.
+				runtime.Gosched()
+				q.commitDirect()
+			} else {
+				q.store.journal.join(q)
+			}
+		case leadJournal:
+			runtime.Gosched()
+			q.store.journal.commit()
+		}
 	}
 }
 
-// write stores as many of the batches as fit one record, fills in their results, and returns
-// their number.
-func (q *Queue) write(group []*pendingBatch) int {
+func (q *Queue) goesDirect() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	held := 0
+	for _, p := range q.waiting {
+		held += p.batch.Held()
+	}
 	s := q.store
-	var grown, reserved int64
-	err := s.recoverPanic(func() (err error) {
-		group = group[:q.makeRoom(group)]
-		grown, err = q.writeRecord(group)
-		return err
+	return int64(held) >= min(directBytes, s.options.SegmentBytes/4) || s.journal.size() > 2*s.journal.limit
+}
+
+// tellFirst gives a turn to the caller who has waited longest.
+func (q *Queue) tellFirst(t turn) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.waiting[0].turn <- t
+}
+
+// join lists a queue for the next commit, which releases its writing lock.
+func (j *journal) join(q *Queue) {
+	j.mu.Lock()
+	j.ready = append(j.ready, q)
+	lead := !j.leading
+	j.leading = true
+	j.mu.Unlock()
+	if lead {
+		q.tellFirst(leadJournal)
+	}
+}
+
+// listed returns the ith queue on the list, or nil.
+func (j *journal) listed(i int) *Queue {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if i == len(j.ready) {
+		return nil
+	}
+	return j.ready[i]
+}
+
+// commit stores a group of each listed queue, with one write and one fsync.
+func (j *journal) commit() {
+	s := j.store
+	j.writing.Lock()
+	var groups []group
+	var fed []*segmentDir
+	commit := beginCommit(j.buffer)
+	for q := j.listed(0); q != nil && len(commit) < commitBytes; q = j.listed(len(groups)) {
+		g := q.prepareGroup(journaledMarker, func(c chunk) error {
+			commit = appendChunk(commit, q.open.name(), c)
+			return nil
+		})
+		if g.err == nil {
+			g.inCommit = len(commit) - int(q.open.size-q.open.state.size)
+			fed = append(fed, q.open.segmentDir)
+		}
+		groups = append(groups, g)
+	}
+	var err error
+	if len(fed) > 0 {
+		err = s.recoverPanic(func() error { return j.write(commit, fed) })
+	}
+	for i := range groups {
+		if g := &groups[i]; g.err == nil && err != nil {
+			g.err = fmt.Errorf("writing to the journal: %w", err)
+		} else if g.err == nil {
+			// Only now, so that no log ever has a batch that the journal refused.
+			open := g.queue.open
+			g.copyErr = s.recoverPanic(func() error {
+				_, err := open.file.WriteAt(commit[g.inCommit:][:open.size-open.state.size], open.state.size)
+				return err
+			})
+		}
+	}
+	j.buffer = commit
+	j.writing.Unlock()
+
+	for _, g := range groups {
+		g.finish()
+	}
+	j.mu.Lock()
+	j.ready = slices.Delete(j.ready, 0, len(groups))
+	var next *Queue
+	if j.leading = len(j.ready) > 0; j.leading {
+		next = j.ready[0]
+	}
+	j.mu.Unlock()
+	if next != nil {
+		next.tellFirst(leadJournal)
+	}
+}
+
+// commitDirect stores a group in its segment alone. A crash before its end leaves the record whole,
+// torn or absent, and unacknowledged in each case.
+func (q *Queue) commitDirect() {
+	s := q.store
+	q.prepareGroup(openMarker, func(c chunk) error {
+		open := q.open
+		if err := s.journal.settle(); err != nil {
+			return err
+		}
+		open.changing.Lock()
+		defer open.changing.Unlock()
+		// If the process is killed in the write, the next one must know to sync this log.
+		if err := open.setMarker(openMarker); err != nil {
+			return err
+		}
+		open.refused = true
+		if _, err := open.file.WriteAt(c.data, c.offset); err != nil {
+			return fmt.Errorf("writing to the log: %w", err)
+		}
+		if err := s.timed(func() error { return open.syncLog(open.file) }); err != nil {
+			return fmt.Errorf("syncing the log: %w", err)
+		}
+		open.refused = false
+		return nil
+	}).finish()
+}
+
+// group is the batches of one queue that make one record.
+type group struct {
+	queue *Queue
+	// batches are the first of those that wait.
+	batches []*pendingBatch
+	// inCommit is where its bytes start in the journal's commit.
+	inCommit int
+	// err refuses the batches. copyErr does not: the journal has them, but their segment's log may not.
+	err, copyErr error
+}
+
+// prepareGroup makes a record of as many waiting batches as fit, and passes its bytes to write.
+// marker is that of a new segment, and says whether the group goes through the journal.
+func (q *Queue) prepareGroup(marker string, write func(chunk) error) group {
+	q.mu.Lock()
+	g := group{queue: q, batches: q.waiting}
+	q.mu.Unlock()
+	if marker == journaledMarker {
+		// Large batches may have come since the queue was listed.
+		held := 0
+		if at := slices.IndexFunc(g.batches, func(p *pendingBatch) bool { held += p.batch.Held(); return held > 4*directBytes }); at > 0 {
+			g.batches = g.batches[:at]
+		}
+	}
+	g.err = q.store.recoverPanic(func() error {
+		g.batches = g.batches[:q.makeRoom(g.batches)]
+		return q.encode(g.batches, marker, write)
 	})
-	for _, p := range group {
+	return g
+}
+
+// finish answers the group's callers, releases the queue's writing lock, and starts its next group.
+func (g group) finish() {
+	q, s := g.queue, g.queue.store
+	var grown, reserved int64
+	if g.err == nil {
+		g.err = s.recoverPanic(func() error {
+			grown = q.publish(g.batches)
+			return nil
+		})
+	}
+	for _, p := range g.batches {
 		reserved += p.reserved
-		p.err = err
+		p.err = g.err
 	}
 	s.space.add(&q.quota, grown-reserved)
 
 	// The results stand, whatever happens here.
 	_ = s.recoverPanic(func() error {
-		switch {
-		case errors.Is(err, ErrClosed):
-		case err != nil:
-			s.noteWrite(err)
+		err := errors.Join(g.err, g.copyErr)
+		if errors.Is(err, ErrClosed) {
+			return nil
+		}
+		if s.noteWrite(err); err != nil {
 			q.sealOpen(sealedByFault)
 			s.evictRetained()
-		case q.open.size >= s.options.SegmentBytes:
+		} else if q.open.size >= s.options.SegmentBytes {
 			q.sealOpen(sealedBySize)
 		}
-		q.growReserve()
+		if grow := q.reserveGrowth(); grow != nil {
+			go grow()
+		}
 		return nil
 	})
-	return len(group)
+	q.writing.Unlock()
+
+	q.mu.Lock()
+	for _, p := range g.batches {
+		p.turn <- takeResult
+	}
+	q.waiting = slices.Delete(q.waiting, 0, len(g.batches))
+	more := len(q.waiting) > 0
+	q.mu.Unlock()
+	switch {
+	case !more:
+	case !q.goesDirect() && q.writing.TryLock():
+		// Listed at once, since its own caller might wake too late for the next commit.
+		s.journal.join(q)
+	default:
+		q.tellFirst(leadQueue)
+	}
+}
+
+// timed runs an fsync that acks wait for.
+func (s *Store) timed(sync func() error) error {
+	start := time.Now()
+	err := sync()
+	if observer := s.options.FsyncSeconds; observer != nil && err == nil {
+		observer.Observe(time.Since(start).Seconds())
+	}
+	return err
 }
 
 // recoverPanic logs a panic and returns it as an error. The HTTP server would otherwise recover it
-// for the leader of a group alone, and leave the table locked and the others waiting.
+// for the leader of a commit alone, and leave the tables locked and the others waiting.
 func (s *Store) recoverPanic(step func() error) (err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
@@ -141,142 +309,4 @@ func (s *Store) recoverPanic(step func() error) (err error) {
 		}
 	}()
 	return step()
-}
-
-// makeRoom seals the open segment unless it can take the first batch, and counts those that fit.
-func (q *Queue) makeRoom(group []*pendingBatch) int {
-	if q.open != nil && !q.open.layout.Equal(group[0].layout) {
-		q.sealOpen(sealedByLayout)
-	}
-	if n := q.fitting(group); n > 0 {
-		return n
-	}
-	q.sealOpen(sealedBySize)
-	return q.fitting(group)
-}
-
-// fitting counts the batches that the open segment, or else a new one, has room for.
-func (q *Queue) fitting(group []*pendingBatch) int {
-	var rows, data, size int64
-	batches := 0
-	if q.open != nil {
-		rows, data, size, batches = q.open.state.rows, q.open.data, q.open.size, q.open.state.End
-	}
-	for i, p := range group {
-		rows, data = rows+int64(p.batch.Rows), data+int64(p.batch.Size)
-		full := rows > maxSegmentRows || data > maxSegmentData || size >= q.store.options.SegmentBytes || batches+i >= maxSegmentBatches
-		if (full || !p.layout.Equal(group[0].layout)) && (i > 0 || q.open != nil) {
-			return i
-		}
-		size += p.reserved
-	}
-	return len(group)
-}
-
-// writeRecord makes the group durable and returns what that adds to the quota. A crash before
-// its end leaves the record whole, torn or absent, and unacknowledged in each case.
-func (q *Queue) writeRecord(group []*pendingBatch) (grown int64, err error) {
-	if q.store.closed.Load() {
-		return 0, ErrClosed
-	}
-	if q.store.reserve.inUse.Load() {
-		return 0, syscall.ENOSPC
-	}
-	encoder := encoders.Get().(*segment.Encoder)
-	defer encoders.Put(encoder)
-	if q.open == nil {
-		if err := q.create(encoder, group[0].layout); err != nil {
-			return 0, fmt.Errorf("creating a segment: %w", err)
-		}
-	}
-	open := q.open
-	for _, p := range group {
-		open.batches = append(open.batches, p.batch)
-	}
-	record := encoder.Batches(open.id, open.state.End, time.Now(), open.batches)
-	clear(open.batches)
-	open.batches = open.batches[:0]
-	if err := open.write(record); err != nil {
-		return 0, fmt.Errorf("writing to the log: %w", err)
-	}
-	start := time.Now()
-	if err := open.log.Sync(); err != nil {
-		return 0, fmt.Errorf("syncing the log: %w", err)
-	}
-	if observer := q.store.options.FsyncSeconds; observer != nil {
-		observer.Observe(time.Since(start).Seconds())
-	}
-	if open.state.End == 0 {
-		// After the file's own fsync a journalling filesystem has little left to do for these.
-		if err := errors.Join(open.disk.SyncDir(open.dir), open.disk.SyncDir(q.store.path(queuesDir))); err != nil {
-			return 0, fmt.Errorf("syncing a new segment's directory: %w", err)
-		}
-	}
-	q.store.noteWrite(nil)
-	return q.publish(group), nil
-}
-
-func (q *Queue) create(encoder *segment.Encoder, layout *segment.Layout) error {
-	if err := errors.Join(q.store.writeFormat(), q.cutRefused()); err != nil {
-		return err
-	}
-	id, err := q.store.newID()
-	if err != nil {
-		return err
-	}
-	disk, seg := q.store.disk, q.newSegmentDir(id)
-	seg.created, seg.marker = time.Now(), openMarker
-	var w *logWriter
-	if err = disk.Mkdir(seg.dir); err == nil {
-		w, err = newLogWriter(disk, seg.dir)
-	}
-	if err != nil {
-		return errors.Join(err, disk.RemoveAll(seg.dir))
-	}
-	q.open = &openSegment{segmentDir: seg, logWriter: w, name: seg.id.String(), layout: layout}
-	if q.store.openLogs.Add(1) == manyLogs && q.store.options.ManyLogs != nil {
-		q.store.options.ManyLogs()
-	}
-	err = setMarker(disk, seg.dir, "", openMarker)
-	header := encoder.Header(seg.id, segment.Header{Table: q.table, Created: seg.created, Layout: layout})
-	for i := 0; i < segment.HeaderCopies && err == nil; i++ {
-		err = w.write(header)
-	}
-	return err
-}
-
-func (q *Queue) newSegmentDir(id segment.ID) *segmentDir {
-	sequence := q.store.sequence.Add(1)
-	return &segmentDir{disk: q.store.disk, dir: q.store.path(queuesDir, dirName(sequence, q.table, id)), sequence: sequence, id: id, gone: make(chan struct{})}
-}
-
-// publish makes a durable group known: to the shipper, to repeats of its keys, and to its callers.
-func (q *Queue) publish(group []*pendingBatch) (grown int64) {
-	open := q.open
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	grown, open.state.size = open.size-open.state.size, open.size
-	if open.state.End == 0 {
-		grown = quotaCost(grown)
-		q.segments = append(q.segments, open.segmentDir)
-		signal(q.wake)
-	}
-	for _, p := range group {
-		b := p.batch
-		p.receipt = Receipt{Segment: open.name, Batch: open.state.End}
-		if p.waiter != nil {
-			q.addWaiter(p.waiter, open.segmentDir, open.state.End, b.Key)
-		}
-		open.keyed = q.remember(open.id, open.state.End, b.Meta) || open.keyed
-		open.data += int64(b.Size)
-		open.state.End++
-		open.state.rows += int64(b.Rows)
-		if b.Uncounted() {
-			open.state.uncounted++
-		}
-		q.countRequest(b.Statement)
-		q.totals.AcceptedRows += int64(b.Rows)
-		q.totals.AcceptedBytes += int64(b.Size)
-	}
-	return grown
 }

@@ -18,26 +18,30 @@ import (
 	"time"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/testing/faultfs"
+	"github.com/chproxy-wal/chproxy-wal/internal/vfs"
 	"github.com/chproxy-wal/chproxy-wal/segment"
 )
 
-func TestNoAckWhileFsyncIsHeldAndWaitersShareTheNext(t *testing.T) {
+func TestNoAckWhileFsyncIsHeldAndAllTablesShareTheNext(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := fresh(t, Options{})
+		r.add("before")
 		release := make(chan struct{})
-		var syncs, acks atomic.Int32
-		defer r.faults.Set(func(point faultfs.Point, _ string, step func() error) error {
-			if point == faultfs.SyncLog {
+		var writes, syncs, acks atomic.Int32
+		mend := r.faults.Set(func(point faultfs.Point, _ string, step func() error) error {
+			if point == faultfs.WriteJournal {
+				writes.Add(1)
+			} else if strings.HasPrefix(string(point), "sync-") {
 				syncs.Add(1)
 				<-release
 			}
 			return step()
-		})()
-		var want []string
-		for i := range 20 {
-			want = append(want, strconv.Itoa(i))
+		})
+		want := map[int][]string{0: {"before"}}
+		for i := range 30 {
+			want[i%10] = append(want[i%10], strconv.Itoa(i))
 			go func() {
-				if _, err := r.try(strconv.Itoa(i), ""); err == nil {
+				if _, err := r.table(i%10).try(strconv.Itoa(i), strconv.Itoa(i)); err == nil {
 					acks.Add(1)
 				}
 			}()
@@ -46,58 +50,74 @@ func TestNoAckWhileFsyncIsHeldAndWaitersShareTheNext(t *testing.T) {
 		early := acks.Load()
 		close(release)
 		synctest.Wait()
-		if early != 0 || acks.Load() != 20 || syncs.Load() != 2 {
-			t.Fatalf("%d acks before the fsync; %d acks from %d fsyncs after it, want 20 from 2", early, acks.Load(), syncs.Load())
+		if mend(); early != 0 || acks.Load() != 30 || syncs.Load() != 2 || writes.Load() != 2 {
+			t.Fatalf("%d acks before the fsync; %d acks from %d writes and %d fsyncs after it, want 30 from 2", early, acks.Load(), writes.Load(), syncs.Load())
 		}
-		r.crash().expect(want...)
+		after := r.crash()
+		for n, texts := range want {
+			after.table(n).expect(texts...)
+		}
 	})
 }
 
 // A power cut cannot show this: on the filesystems that can be cut here, any fsync commits
 // directory changes too.
 func TestEveryDirectoryOnTheWayIsSyncedBeforeTheAck(t *testing.T) {
-	// What a power cut would leave: each directory's entries and each file's size when last synced.
-	entries, sizes := map[string]bool{}, map[string]int64{}
-	disk := hooked(func(point faultfs.Point, path string, step func() error) error {
-		if strings.HasPrefix(string(point), "sync-") {
-			info, err := os.Stat(path)
-			must(t, err)
-			sizes[path] = info.Size()
-			children, _ := os.ReadDir(path)
-			for _, child := range children {
-				entries[filepath.Join(path, child.Name())] = true
+	for area, size := range map[string]int{journalDir: directBytes / 4, queuesDir: directBytes} {
+		// What a power cut would leave: each directory's entries and each file's size when last synced.
+		var mu sync.Mutex
+		entries, sizes := map[string]bool{}, map[string]int64{}
+		disk := hooked(func(point faultfs.Point, path string, step func() error) error {
+			if info, err := os.Stat(path); err == nil && strings.HasPrefix(string(point), "sync-") {
+				mu.Lock()
+				defer mu.Unlock()
+				sizes[path] = info.Size()
+				children, _ := os.ReadDir(path)
+				for _, child := range children {
+					entries[filepath.Join(path, child.Name())] = true
+				}
 			}
-		}
-		return step()
-	})
-	root := t.TempDir()
-	r := open(t, filepath.Join(root, "new", "data"), Options{SegmentBytes: 600, FS: disk})
-	for i := range 20 {
-		r.add(fmt.Sprint("batch ", i))
-		for _, log := range logsIn(t, r.dir) {
-			if info, _ := os.Stat(log); info.Size() != sizes[log] {
-				t.Fatalf("acknowledged with %d of %d bytes synced", sizes[log], info.Size())
-			}
-			for path := log; path != root; path = filepath.Dir(path) {
-				if !entries[path] {
-					t.Fatalf("acknowledged before the entry of %s was synced", path)
+			return step()
+		})
+		root := t.TempDir()
+		r := open(t, filepath.Join(root, "new", "data"), Options{MaxBytes: 4 << 20, SegmentBytes: 4 * directBytes, FS: disk})
+		var logs []string
+		for range 10 {
+			r.add(noise(size))
+			logs, _ = filepath.Glob(r.path(area, "*", vfs.LogFile))
+			for _, log := range logs {
+				if info, _ := os.Stat(log); info.Size() != sizes[log] {
+					t.Fatalf("acknowledged with %d of %d bytes synced", sizes[log], info.Size())
+				}
+				for path := log; path != root; path = filepath.Dir(path) {
+					if !entries[path] {
+						t.Fatalf("acknowledged before the entry of %s was synced", path)
+					}
 				}
 			}
 		}
-	}
-	if len(logsIn(t, r.dir)) < 2 {
-		t.Fatal("the test did not reach a second segment")
+		if len(logs) < 2 {
+			t.Fatalf("the test did not reach a second log in %s", area)
+		}
 	}
 }
 
+// through returns a batch's text that is small enough for the journal, or too large, as the point needs.
+func through(point faultfs.Point, text string) string {
+	if point == faultfs.WriteLog || point == faultfs.SyncLog {
+		return text + noise(directBytes)
+	}
+	return text
+}
+
 func TestAFailedStepGivesNoAckAndHarmsNothing(t *testing.T) {
-	for _, point := range []faultfs.Point{faultfs.WriteLog, faultfs.SyncLog} {
+	for _, point := range []faultfs.Point{faultfs.WriteJournal, faultfs.SyncJournal, faultfs.WriteLog, faultfs.SyncLog} {
 		t.Run(string(point), func(t *testing.T) {
 			r := fresh(t, Options{})
 			r.add("before")
 			mend := r.failing(syscall.EIO, true, point)
 			for range 2 {
-				if _, err := r.try("refused", "key"); !errors.Is(err, syscall.EIO) {
+				if _, err := r.try(through(point, "refused"), "key"); !errors.Is(err, syscall.EIO) {
 					t.Fatalf("got %v", err)
 				}
 			}
@@ -136,24 +156,27 @@ func TestAFailedStepGivesNoAckAndHarmsNothing(t *testing.T) {
 }
 
 func TestAShortWriteIsNeverShipped(t *testing.T) {
-	r := fresh(t, Options{})
-	r.add("before")
-	mend := r.faults.Set(func(point faultfs.Point, path string, step func() error) error {
-		if err := step(); point != faultfs.WriteLog {
-			return err
+	for _, cut := range []faultfs.Point{faultfs.WriteJournal, faultfs.WriteLog} {
+		r := fresh(t, Options{})
+		r.add("before")
+		mend := r.faults.Set(func(point faultfs.Point, path string, step func() error) error {
+			if err := step(); point != cut {
+				return err
+			}
+			info, _ := os.Stat(path)
+			return errors.Join(syscall.ENOSPC, os.Truncate(path, info.Size()-5))
+		})
+		_, err := r.try(through(cut, "half written"), "")
+		mend()
+		if !errors.Is(err, syscall.ENOSPC) {
+			t.Fatalf("got %v", err)
 		}
-		info, _ := os.Stat(path)
-		return errors.Join(syscall.ENOSPC, os.Truncate(path, info.Size()-5))
-	})
-	_, err := r.try("half written", "")
-	mend()
-	if !errors.Is(err, syscall.ENOSPC) {
-		t.Fatalf("got %v", err)
-	}
-	r.add("after")
-	r.expect("before", "after")
-	if entries := r.Quarantine(); len(entries) > 0 {
-		t.Fatalf("bytes that were never acknowledged are reported: %+v", entries)
+		r.add("after")
+		for _, r := range []*rig{r.crash(), r} {
+			if r.expect("before", "after"); len(r.Quarantine()) > 0 {
+				t.Fatalf("bytes that were never acknowledged are reported: %+v", r.Quarantine())
+			}
+		}
 	}
 }
 
@@ -196,7 +219,7 @@ func TestASegmentStaysWithinOneBlock(t *testing.T) {
 }
 
 func TestAPanicInACommitFailsItsGroupAndLeavesTheTableWorking(t *testing.T) {
-	for _, point := range []faultfs.Point{faultfs.WriteLog, faultfs.SyncLog, faultfs.SaveKeys, faultfs.RenameMarker} {
+	for _, point := range []faultfs.Point{faultfs.WriteJournal, faultfs.SyncJournal, faultfs.CreateSegment, faultfs.RenameMarker} {
 		t.Run(string(point), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				r := fresh(t, Options{})

@@ -27,19 +27,26 @@ func start(w *world) error {
 }
 
 var histories = map[string]history{
-	"first start": {steps: []step{start, post("row a"), pause}},
-	"delivery":    {setup: []step{start}, steps: []step{post("row a"), post("row b"), shipOne, shipOne}},
-	"recovery":    {setup: []step{start, post("row a")}, steps: []step{post("row b"), start, post("row b"), shipOne}},
-	"stream":      {setup: []step{start}, steps: []step{streamUpTo(2), shipOne, shipOne}},
-	"replay":      {setup: []step{start, post("bad a"), post("row b"), seal}, steps: []step{shipOne, replay, shipOne, shipOne}},
-	"drop":        {setup: []step{start, post("bad a"), shipOne}, steps: []step{drop("bad a"), setAside}},
-	"resend":      {options: Options{Retain: time.Hour}, setup: []step{start, post("row a"), seal}, steps: []step{shipOne, seeDelivered, resend("row a"), shipOne}},
+	"first start":               {steps: []step{start, post("row a"), pause}},
+	"delivery":                  {setup: []step{start}, steps: []step{post("row a"), post("row b"), shipOne, shipOne}},
+	"recovery":                  {setup: []step{start, post("row a")}, steps: []step{post("row b"), start, post("row b"), shipOne}},
+	"large rows":                {setup: []step{start}, steps: []step{post("large a"), post("row b"), post("large c"), start, post("large c")}},
+	"small, then large":         {setup: []step{start, post("row a")}, steps: []step{post("large b"), checkpoint, shipOne}},
+	"checkpoint":                {setup: []step{start, post("row a")}, steps: []step{checkpoint, post("row b"), seal, checkpoint, shipOne}},
+	"removal":                   {setup: []step{start, post("row a")}, steps: []step{shipOne, checkpoint, start, checkpoint}},
+	"large removal":             {setup: []step{start, post("large a")}, steps: []step{shipOne}},
+	"lost segment":              {setup: []step{start, post("row a")}, steps: []step{powerCut, shipOne, checkpoint}},
+	"stream":                    {setup: []step{start}, steps: []step{streamUpTo(2), shipOne, shipOne}},
+	"replay":                    {setup: []step{start, post("bad a"), post("row b"), seal}, steps: []step{shipOne, replay, shipOne, shipOne}},
+	"drop":                      {setup: []step{start, post("bad a"), shipOne}, steps: []step{drop("bad a"), setAside}},
+	"resend":                    {options: Options{Retain: time.Hour}, setup: []step{start, post("row a"), seal}, steps: []step{shipOne, seeDelivered, resend("row a"), shipOne}},
+	"resend of a moved segment": {options: Options{Retain: time.Hour}, setup: []step{start, post("large a")}, steps: []step{shipOne, seeDelivered, resend("large a"), shipOne}},
 	"damaged key": {
-		setup: []step{start, post("row a"), post("row b"), seal, damage("row a")},
+		setup: []step{start, post("row a"), post("row b"), seal, checkpoint, damage("row a")},
 		steps: []step{shipOne, shipOne, post("row a")},
 	},
 	"damaged stream": {
-		setup: []step{start, streamUpTo(2), seal, damage("stream 0")},
+		setup: []step{start, streamUpTo(2), seal, checkpoint, damage("stream 0")},
 		steps: []step{shipOne, shipOne, streamUpTo(2)},
 	},
 }

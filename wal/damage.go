@@ -6,6 +6,8 @@ import (
 	"io"
 	"path/filepath"
 
+	"github.com/rs/zerolog"
+
 	"github.com/chproxy-wal/chproxy-wal/internal/ops/report"
 	"github.com/chproxy-wal/chproxy-wal/internal/vfs"
 	"github.com/chproxy-wal/chproxy-wal/segment"
@@ -35,22 +37,32 @@ func (h *Head) quarantineDamage() error {
 	return nil
 }
 
+const tornReason = "are an unfinished write from before a crash; unless the file was cut later, they were never acknowledged"
+
 func (s *Store) quarantineRange(table segment.Table, seg *segmentDir, log *logReader, r segment.Range, kind string, rows int64) error {
-	id := fmt.Sprintf("%s-at%d", seg.id, r.Offset)
-	if s.quarantine.has(id) {
+	where := fmt.Sprintf("%d bytes at offset %d of %s", r.Length, r.Offset, filepath.Join(queuesDir, seg.name(), vfs.LogFile))
+	reason := "are missing or fail their checksum; the rows in them were not delivered"
+	if kind == report.Torn {
+		reason = tornReason
+	}
+	return s.quarantineBytes(note{Table: table, Kind: kind, Rows: rows, Reason: where + " " + reason, Segment: seg.id.String()}, log, r)
+}
+
+// quarantineBytes copies a range of a log to an entry, unless that has been done before.
+func (s *Store) quarantineBytes(n note, log *logReader, r segment.Range) error {
+	e := &entry{id: fmt.Sprintf("%s-at%d", n.Segment, r.Offset), note: n}
+	if s.quarantine.has(e.id) {
 		return nil
 	}
-	where := fmt.Sprintf("%d bytes at offset %d of %s", r.Length, r.Offset, filepath.Join(queuesDir, filepath.Base(seg.dir), vfs.LogFile))
-	reason, event := where+" are missing or fail their checksum; the rows in them were not delivered", s.log.Error()
-	if kind == report.Torn {
-		reason, event = where+" are an unfinished write from before a crash; unless the file was cut later, they were never acknowledged", s.log.Warn()
+	level := zerolog.ErrorLevel
+	if n.Kind == report.Torn {
+		level = zerolog.WarnLevel
 	}
-	e := &entry{id: id, note: note{Table: table, Kind: kind, Rows: rows, Reason: reason, Segment: seg.id.String()}}
 	err := s.writeEntry(e, func(dir string) (int64, error) {
 		size := max(0, min(r.Length, log.size-r.Offset))
 		return size, writeSynced(s.disk, filepath.Join(dir, damagedFile), io.NewSectionReader(log, r.Offset, size))
 	})
-	event.Stringer("table", table).Str("entry", id).AnErr("not_kept", err).Msg(reason)
+	s.log.WithLevel(level).Stringer("table", n.Table).Str("entry", e.id).AnErr("not_kept", err).Msg(n.Reason)
 	if err == nil {
 		s.list(e, true)
 	}

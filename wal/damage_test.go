@@ -52,6 +52,7 @@ func (r *memRig) file(area, prefix string) (path, content string) {
 
 // spoil damages the records of these rows in the area's first log.
 func (r *memRig) spoil(area string, rows ...string) {
+	r.checkpoint()
 	path, content := r.file(area, vfs.LogFile)
 	for _, row := range rows {
 		must(r, r.mem.Damage(path, int64(strings.Index(content, row)), int64(len(row))))
@@ -79,6 +80,7 @@ func TestABadSectorCostsOnlyTheRecordsInIt(t *testing.T) {
 						r.reject(r.take(), batches)
 						area = quarantineDir
 					}
+					r.checkpoint()
 					path, content := r.file(area, vfs.LogFile)
 					must(t, r.mem.Damage(path, bad.Offset, bad.Length))
 					if r.restart(memdisk.Kill); place == "quarantine" {
@@ -142,6 +144,7 @@ func TestAKeyIsForgottenIfAnOpenLogLosesWholeRecords(t *testing.T) {
 	path, content := r.file(queuesDir, vfs.LogFile)
 	r.duplicate("row b", "b")
 	must(t, r.saveKeys())
+	r.checkpoint()
 	file, err := r.disk.OpenFile(path, os.O_WRONLY)
 	must(t, errors.Join(err, file.Truncate(int64(len(content)))))
 	if r.restart(memdisk.Kill); !r.duplicate("row a", "a") || r.duplicate("row b", "b") {
@@ -252,6 +255,7 @@ func TestALostMarkerIsAnnouncedAndSkipsWhatIsInQuarantine(t *testing.T) {
 		r.reject(head, 2)
 		must(t, head.ConfirmPart(3))
 		round := head.Progress().Round
+		r.checkpoint()
 		if marker, _ := r.file(queuesDir, sealedPrefix); name == "" {
 			must(t, r.disk.Remove(marker))
 		} else {

@@ -1,6 +1,7 @@
 package wal
 
 import (
+	"encoding/binary"
 	"errors"
 	"io"
 	"io/fs"
@@ -8,6 +9,8 @@ import (
 	"path/filepath"
 	"slices"
 	"syscall"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/vfs"
 	"github.com/chproxy-wal/chproxy-wal/segment"
@@ -35,25 +38,61 @@ func isDiskFull(err error) bool {
 	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
 }
 
-// remove deletes the directory of a finished segment. Its log must never be found without a marker,
-// which would ship it again, nor its marker unfinished without a log, which is damage. So the log
-// is renamed over the finished marker, and a crash leaves what start-up clears away.
-func (seg *segmentDir) remove() error {
-	err := seg.mark(seg.state)
+func ignoreMissing(err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}
+
+// rewrite writes a range of a file again in place, so that the next fsync cannot take it for clean.
+func rewrite(file vfs.File, from, to int64) error {
+	_, err := io.Copy(io.NewOffsetWriter(file, from), io.NewSectionReader(file, from, to-from))
+	return err
+}
+
+// syncsAtOnce bounds the threads and descriptors that overlapping fsyncs take.
+const syncsAtOnce = 32
+
+// together runs steps that wait for the disk side by side, and returns the first error.
+func (s *Store) together(steps ...func() error) error {
+	if len(steps) == 1 {
+		return s.recoverPanic(steps[0])
+	}
+	var running errgroup.Group
+	running.SetLimit(syncsAtOnce)
+	for _, step := range steps {
+		running.Go(func() error { return s.recoverPanic(step) })
+	}
+	return running.Wait()
+}
+
+// forEach is together with one step for each segment.
+func (s *Store) forEach(segments []*segmentDir, step func(*segmentDir) error) error {
+	var steps []func() error
+	for _, seg := range segments {
+		steps = append(steps, func() error { return step(seg) })
+	}
+	return s.together(steps...)
+}
+
+func (s *Store) dirSync(dir string) func() error {
+	return func() error { return s.disk.SyncDir(dir) }
+}
+
+// syncQueueNames makes the directories of the first n segments that this process has made durable.
+// One fsync serves all that were made before it.
+func (s *Store) syncQueueNames(n uint64) error {
+	if s.dirsSynced.Load() >= n {
+		return nil
+	}
+	made := s.dirsMade.Load()
+	err := s.disk.SyncDir(s.path(queuesDir))
 	if err == nil {
-		err = seg.disk.Rename(seg.logPath(), filepath.Join(seg.dir, seg.marker))
+		// Storing a lower number than another caller only costs an fsync.
+		s.dirsSynced.Store(made)
 	}
-	if isDiskFull(err) {
-		// Some filesystems need space even for a rename.
-		err = seg.disk.Remove(seg.logPath())
-	}
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	if err := seg.disk.SyncDir(seg.dir); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return seg.disk.RemoveAll(seg.dir)
+	return err
 }
 
 // The header is repeated so that no sector, and no aligned run of sectors up to the larger of
@@ -63,10 +102,8 @@ const (
 	largestSectors = 64 << 10
 )
 
-// logWriter appends records to a new log, which start with the copies of the header. After any
-// error it must only be closed.
-type logWriter struct {
-	log     vfs.Log
+// logFramer turns a segment's records, which start with the copies of the header, into the entries of its log.
+type logFramer struct {
 	size    int64
 	records int
 	// header is nil once it has been repeated for the last time.
@@ -75,44 +112,36 @@ type logWriter struct {
 	lastHeader int64
 }
 
-func newLogWriter(disk vfs.FS, dir string) (*logWriter, error) {
-	log, err := disk.CreateLog(dir)
-	return &logWriter{log: log}, err
-}
-
-func (w *logWriter) write(record []byte) error {
-	if w.records++; w.records <= segment.HeaderCopies {
-		w.header, w.lastHeader = slices.Clone(record), w.size
-	} else if w.header != nil {
-		if err := w.repeatHeader(); err != nil {
-			return err
-		}
+// frame appends to dst the bytes that a record adds to the log.
+func (f *logFramer) frame(dst, record []byte) []byte {
+	if f.records++; f.records <= segment.HeaderCopies {
+		f.header, f.lastHeader = slices.Clone(record), f.size
+	} else if f.header != nil {
+		dst = f.repeatHeader(dst)
 	}
-	return w.append(record)
+	return f.appendEntry(dst, record)
 }
 
-// repeatHeader writes a copy if the next record would start beyond a sector that all copies so far
+// repeatHeader adds a copy if the next record would start beyond a sector that all copies so far
 // touch. Losing that sector then costs only the records in it. Padding would do the same, but would
 // make every small segment a block larger.
-func (w *logWriter) repeatHeader() error {
-	firstEnd := segment.EntrySize(len(w.header))
+func (f *logFramer) repeatHeader(dst []byte) []byte {
+	firstEnd := segment.EntrySize(len(f.header))
 	for sector := int64(smallestSector); sector <= largestSectors; sector *= 2 {
 		boundary := (firstEnd + sector - 1) / sector * sector
-		if boundary > w.size {
-			return nil
+		if boundary > f.size {
+			return dst
 		}
-		if w.lastHeader < boundary {
-			w.lastHeader = w.size
-			if err := w.append(w.header); err != nil {
-				return err
-			}
+		if f.lastHeader < boundary {
+			f.lastHeader = f.size
+			dst = f.appendEntry(dst, f.header)
 		}
 	}
-	w.header = nil
-	return nil
+	f.header = nil
+	return dst
 }
 
-func (w *logWriter) append(record []byte) error {
-	w.size += segment.EntrySize(len(record))
-	return w.log.Append(record)
+func (f *logFramer) appendEntry(dst, record []byte) []byte {
+	f.size += segment.EntrySize(len(record))
+	return append(binary.AppendUvarint(dst, uint64(len(record))), record...)
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"io/fs"
+	"os"
 	"path/filepath"
 	"strings"
 	"time"
@@ -100,7 +101,7 @@ func (n note) segmentDir(disk vfs.FS, dir string) (*segmentDir, error) {
 	if err != nil {
 		return nil, err
 	}
-	seg := &segmentDir{disk: disk, dir: dir, id: id}
+	seg := newSegmentDir(disk, dir, id)
 	if err := seg.readMarker(); err != nil {
 		return nil, err
 	}
@@ -167,16 +168,22 @@ func (s *Store) writeEntry(e *entry, content func(dir string) (int64, error)) er
 
 // writeSegment makes dir a sealed segment of the records, and returns its size.
 func writeSegment(disk vfs.FS, dir string, s state, records func(write func([]byte) error) error) (int64, error) {
-	w, err := newLogWriter(disk, dir)
+	file, err := disk.OpenFile(filepath.Join(dir, vfs.LogFile), os.O_WRONLY|os.O_CREATE|os.O_EXCL)
 	if err != nil {
 		return 0, err
 	}
-	// Closing syncs the file.
-	if err := errors.Join(records(w.write), w.log.Close(w.size)); err != nil {
+	var framer logFramer
+	var entries []byte
+	err = records(func(record []byte) error {
+		entries = framer.frame(entries[:0], record)
+		_, err := file.Write(entries)
+		return err
+	})
+	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
 		return 0, err
 	}
-	s.size = w.size
-	return w.size, setMarker(disk, dir, "", s.marker())
+	s.size = framer.size
+	return s.size, setMarker(disk, dir, "", s.marker())
 }
 
 // pieceState is the state of a segment that holds a piece alone.

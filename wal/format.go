@@ -44,15 +44,19 @@ func (s *Store) prepare() error {
 			return err
 		}
 	}
-	// On a copy-on-write filesystem even this needs space. The backlog can be shipped without it.
-	if err := s.writeFormat(); err != nil && !isDiskFull(err) {
-		return err
-	}
-	// An earlier process may have died between moving a directory and syncing both its parents.
-	for _, name := range []string{queuesDir, quarantineDir, retainedDir, scratchDir} {
-		if err := s.disk.SyncDir(s.path(name)); err != nil {
+	steps := []func() error{func() error {
+		// On a copy-on-write filesystem even this needs space. The backlog can be shipped without it.
+		if err := s.writeFormat(); !isDiskFull(err) {
 			return err
 		}
+		return nil
+	}}
+	// An earlier process may have died between making, moving or removing a directory and syncing its parents.
+	for _, name := range []string{queuesDir, journalDir, quarantineDir, retainedDir, scratchDir} {
+		steps = append(steps, func() error { return ignoreMissing(s.disk.SyncDir(s.path(name))) })
+	}
+	if err := s.together(steps...); err != nil {
+		return err
 	}
 	leftovers, err := s.disk.ReadDir(s.path(scratchDir))
 	for _, leftover := range leftovers {
@@ -75,8 +79,8 @@ func (s *Store) syncParents() error {
 	return nil
 }
 
-// writeFormat makes earlier releases refuse the directory. It writes in place, which needs no free
-// space, and within one sector, which a crash leaves old or new.
+// writeFormat makes earlier releases refuse the directory, and adds the journal's. It writes in
+// place, which needs no free space, and within one sector, which a crash leaves old or new.
 func (s *Store) writeFormat() error {
 	if s.formatWritten.Load() {
 		return nil
@@ -89,7 +93,10 @@ func (s *Store) writeFormat() error {
 	if err == nil {
 		err = file.Truncate(int64(n))
 	}
-	if err = errors.Join(err, file.Sync(), file.Close(), s.disk.SyncDir(s.dir)); err == nil {
+	if made := s.disk.Mkdir(s.path(journalDir)); !errors.Is(made, fs.ErrExist) {
+		err = errors.Join(err, made)
+	}
+	if err = errors.Join(err, s.together(file.Sync, s.dirSync(s.dir)), file.Close()); err == nil {
 		s.formatWritten.Store(true)
 	}
 	return err

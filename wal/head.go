@@ -45,6 +45,10 @@ func (q *Queue) Take() (*Head, error) {
 		q.writing.Unlock()
 	}
 
+	// From here on the state and the marker are the Head's alone.
+	seg.changing.Lock()
+	seg.taken.Store(true)
+	seg.changing.Unlock()
 	if seg.unread {
 		if err := q.retryUnread(seg); err != nil {
 			return nil, err
@@ -98,18 +102,21 @@ func (h *Head) update(change func(*state)) {
 // as in flight that has left, and after a restart the shipper asks ClickHouse again whether it
 // landed. Nothing is sent until the disk has caught up.
 func (h *Head) persist() error {
-	seg := h.segment
-	if s := h.queue.store; seg.state.unsavedKeys && s.withReserve(s.saveKeys) == nil {
-		h.update(func(s *state) { s.unsavedKeys = false })
-	}
-	if err := seg.mark(seg.state); err != nil {
-		return err
-	}
-	if err := seg.disk.SyncDir(seg.dir); err != nil {
+	_ = h.saveKeys() // the marker then says that they are unsaved
+	if err := h.queue.store.withReserve(h.segment.markDurably); err != nil {
 		return err
 	}
 	h.listEntries()
 	return nil
+}
+
+func (h *Head) saveKeys() error {
+	if !h.segment.state.unsavedKeys {
+		return nil
+	}
+	err := h.queue.store.withReserve(h.queue.store.saveKeys)
+	h.update(func(s *state) { s.unsavedKeys = err != nil })
+	return err
 }
 
 // listEntries shows the segment's new quarantine entries, once its marker on disk has moved past
@@ -172,10 +179,12 @@ func (h *Head) Confirm(to int, written int64) error {
 
 	whole := piece.From == 0 && to == h.segment.state.End && h.Header != nil
 	retain := q.store.options.Retain > 0 && totals.Batches > 0
-	if retain && !whole {
-		q.store.retainCopy(q, piece, h.segment.state.Round, h.Rename)
+	// The directory of a segment that the journal holds has to stay where it is.
+	move := retain && whole && !q.store.journal.holds(h.segment)
+	if retain && !move {
+		h.retainCopy(piece, whole)
 	}
-	return h.advance(to, totals, retain && whole)
+	return h.advance(to, totals, move)
 }
 
 // Reject takes the batches before the number to out of the queue, since the server refuses
@@ -257,8 +266,8 @@ func (h *Head) finish() error {
 	s, seg := h.queue.store, h.segment
 	// The log is the keys' only copy until they are saved. If even the reserve has no room for
 	// them, the log is removed first, since that makes room.
-	unsaved := seg.state.unsavedKeys && s.withReserve(s.saveKeys) != nil
-	if err := seg.remove(); err != nil {
+	unsaved := h.saveKeys() != nil
+	if err := seg.discard(); err != nil {
 		return err
 	}
 	if unsaved {

@@ -31,7 +31,8 @@ type Found struct {
 }
 
 // Inspect verifies and visits each segment of a stopped proxy's directory, oldest first within an
-// area. It changes nothing.
+// area. It changes nothing: what only the journal has of a segment is read from there. A file of the
+// journal with bad bytes is visited too, as a pending segment with no header.
 func Inspect(dir string, visit func(Found) error) (err error) {
 	disk := vfs.OS{}
 	if err := checkFormat(disk, dir); errors.Is(err, fs.ErrNotExist) {
@@ -45,11 +46,35 @@ func Inspect(dir string, visit func(Found) error) (err error) {
 	}
 	defer func() { err = errors.Join(err, lock.Close()) }()
 
-	for _, area := range []string{Pending, Retained} {
-		err := eachSegment(disk, filepath.Join(dir, area), func(seg *segmentDir) error { return inspect(area, seg, visit) })
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	s := &Store{disk: disk, dir: dir}
+	s.journal = newJournal(s)
+	var badFiles []Found
+	segments, err := s.pendingSegments(func(f *journalFile, content journalContent, newest bool) {
+		if len(content.damage) > 0 {
+			index := &segment.Index{ID: f.id, Damage: content.damage}
+			found := Found{Area: Pending, Path: f.logPath(), Table: unknownTable, Piece: index.Piece(0, 0)}
+			if newest {
+				found.separateTorn(content.reader())
+			}
+			badFiles = append(badFiles, found)
+		}
+	})
+	if err != nil {
+		return err
+	}
+	for _, seg := range segments {
+		if err := inspect(Pending, seg, visit); err != nil {
 			return err
 		}
+	}
+	for _, found := range badFiles {
+		if err := visit(found); err != nil {
+			return err
+		}
+	}
+	err = eachSegment(disk, s.path(Retained), func(seg *segmentDir) error { return inspect(Retained, seg, visit) })
+	if err := ignoreMissing(err); err != nil {
+		return err
 	}
 	err = eachEntry(disk, filepath.Join(dir, Quarantined), func(e *entry) error {
 		if !e.replayable() {
@@ -61,10 +86,7 @@ func Inspect(dir string, visit func(Found) error) (err error) {
 		}
 		return inspect(Quarantined, seg, visit)
 	})
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	return err
+	return ignoreMissing(err)
 }
 
 func inspect(area string, seg *segmentDir, visit func(Found) error) error {
@@ -80,8 +102,15 @@ func inspect(area string, seg *segmentDir, visit func(Found) error) error {
 	if index.Header != nil {
 		found.Table = index.Header.Table
 	}
-	if last := len(index.Damage) - 1; last >= 0 && seg.state.SealedBy == "" && torn(log, index.Damage[last]) {
-		found.Torn, index.Damage = index.Damage[last].Length, index.Damage[:last]
+	if seg.state.SealedBy == "" {
+		found.separateTorn(log)
 	}
 	return visit(found)
+}
+
+func (f *Found) separateTorn(log *logReader) {
+	index := f.Piece.Index
+	if last := len(index.Damage) - 1; last >= 0 && torn(log, index.Damage[last]) {
+		f.Torn, index.Damage = index.Damage[last].Length, index.Damage[:last]
+	}
 }

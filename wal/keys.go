@@ -36,6 +36,9 @@ type keyWindow struct {
 	maxKeys     int
 	maxAge      time.Duration
 
+	// beforeSave, if set, must succeed before keys that were set until then are written.
+	beforeSave func() error
+
 	// saving is held across a save, and guards each generation's size and named.
 	saving ioMutex
 
@@ -240,6 +243,11 @@ func (k *keyWindow) save() error {
 		}
 		k.dropped = append(k.dropped, dropped...)
 	}()
+	if len(todo) > 0 && k.beforeSave != nil {
+		if err := k.beforeSave(); err != nil {
+			return err
+		}
+	}
 	for ; len(todo) > 0; todo = todo[1:] {
 		if err := k.write(todo[0].generation, todo[0].keys); err != nil {
 			return err

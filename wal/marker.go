@@ -12,11 +12,17 @@ import (
 )
 
 // A segment's state is the name of an empty file. Renaming it is atomic and needs no free space,
-// which appending to a journal would.
+// which appending to the journal would.
 const (
+	// journaledMarker is for an open segment whose records have all been durable in the journal
+	// before they were written to its log.
+	journaledMarker = "open,journal"
+	// openMarker is for any other, whose last record may not be durable.
 	openMarker   = "open"
 	sealedPrefix = "sealed="
 )
+
+func isOpenMarker(name string) bool { return name == openMarker || name == journaledMarker }
 
 // Why a segment was sealed.
 const (

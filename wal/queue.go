@@ -34,10 +34,9 @@ type Queue struct {
 	mu sync.Mutex
 	// segments end with the open one, if there is one.
 	segments []*segmentDir
-	// waiting are the batches of the next group; spare is the last group's slice, for reuse.
-	waiting, spare []*pendingBatch
-	// leading is set while a caller is writing a group, or has been told to.
-	leading bool
+	// waiting are the batches that have no result yet. While there are any, a caller is writing the
+	// first of them or has been told to, or the queue is on the journal's list.
+	waiting []*pendingBatch
 	// keyLocks are the keys whose batches are being written.
 	keyLocks map[segment.Key]chan struct{}
 	// awaited are the keyed batches whose callers have no ack yet.
@@ -184,8 +183,11 @@ func (q *Queue) SetStalled(stalled bool) {
 	q.mu.Lock()
 	q.setHalted(stalled, q.paused)
 	q.mu.Unlock()
-	if stalled {
-		q.growReserve()
+	if !stalled {
+		return
+	}
+	if grow := q.reserveGrowth(); grow != nil {
+		grow()
 	}
 }
 

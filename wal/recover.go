@@ -21,10 +21,13 @@ func (s *Store) recover() (err error) {
 	if err := s.loadStreams(); err != nil {
 		return err
 	}
+	for _, window := range []*keyWindow{s.keys, s.streams.positions, s.streams.spans} {
+		window.beforeSave = s.journal.syncHeldNames
+	}
 	if err := s.recoverQueues(); err != nil {
 		return err
 	}
-	if err := s.eachSegment(retainedDir, s.recoverRetained); err != nil {
+	if err := eachSegment(s.disk, s.path(retainedDir), s.recoverRetained); err != nil {
 		return err
 	}
 	if err := s.loadScopes(); err != nil {
@@ -46,26 +49,64 @@ func (s *Store) recoverQueues() error {
 	if err != nil {
 		return err
 	}
-	var segments []*segmentDir
-	err = s.eachSegment(queuesDir, func(seg *segmentDir) error {
-		segments = append(segments, seg)
-		return nil
-	})
+	segments, err := s.pendingSegments(s.replayJournalFile)
 	if err != nil {
+		return err
+	}
+	if err := s.syncRecovered(segments); err != nil {
 		return err
 	}
 	s.countKeyedBatches(segments)
 	ofFormat1 := map[*segmentDir]*Queue{}
+	var finished []*segmentDir
 	for _, seg := range segments {
 		q, version, err := s.recoverSegment(seg, rejected[seg.id.String()])
-		if err != nil {
+		switch {
+		case err != nil:
 			return err
-		}
-		if q != nil && version <= 1 && !seg.unread {
+		case q == nil:
+			finished = append(finished, seg)
+		case version <= 1 && !seg.unread:
 			ofFormat1[seg] = q
 		}
 	}
+	if err := s.forEach(finished, s.discardRecovered); err != nil {
+		return err
+	}
 	s.upgrade(ofFormat1)
+	return nil
+}
+
+// syncRecovered makes durable what start-up is about to rely on, and a killed process may have left
+// in the page cache only.
+func (s *Store) syncRecovered(segments []*segmentDir) error {
+	steps := []func() error{func() error {
+		if err := s.journal.settle(); err != nil {
+			s.log.Warn().Err(err).Msg("could not sync the recovered journal; its rows ship, and inserts are refused until it is synced")
+		}
+		return nil
+	}}
+	for _, seg := range segments {
+		switch sealed := seg.state.SealedBy != ""; {
+		case !sealed && seg.marker != journaledMarker && !seg.unmade:
+			steps = append(steps, func() error {
+				_ = seg.resync(toEnd) // sealRecovered tries again, and reports it
+				return nil
+			})
+		case sealed && seg.journaledSize > seg.state.size:
+			// Only the marker says that the journal's last chunk was refused.
+			steps = append(steps, seg.syncNames)
+		}
+	}
+	return s.together(steps...)
+}
+
+func (s *Store) discardRecovered(seg *segmentDir) error {
+	if _, err := s.disk.Stat(seg.logPath()); !errors.Is(err, fs.ErrNotExist) {
+		return seg.discard()
+	}
+	// There may be hundreds of these, and no ack needs them gone.
+	s.journal.removeLater(seg)
 	return nil
 }
 
@@ -87,13 +128,6 @@ func (s *Store) countKeyedBatches(segments []*segmentDir) {
 	s.streams.spans.each(count)
 }
 
-func (s *Store) eachSegment(area string, visit func(*segmentDir) error) error {
-	return eachSegment(s.disk, s.path(area), func(seg *segmentDir) error {
-		s.sequence.Store(max(s.sequence.Load(), seg.sequence))
-		return visit(seg)
-	})
-}
-
 // eachSegment visits the segments in a directory, oldest first.
 func eachSegment(disk vfs.FS, dir string, visit func(*segmentDir) error) error {
 	names, err := disk.ReadDir(dir)
@@ -101,11 +135,14 @@ func eachSegment(disk vfs.FS, dir string, visit func(*segmentDir) error) error {
 		return err
 	}
 	for _, name := range names {
-		seg, err := readSegmentDir(disk, filepath.Join(dir, name.Name()))
-		if err == nil && seg != nil {
-			err = visit(seg)
+		seg := parseSegmentDir(disk, filepath.Join(dir, name.Name()))
+		if seg == nil {
+			continue
 		}
-		if err != nil {
+		if err := seg.readMarker(); err != nil {
+			return err
+		}
+		if err := visit(seg); err != nil {
 			return err
 		}
 	}
@@ -133,6 +170,7 @@ func eachEntry(disk vfs.FS, dir string, visit func(*entry) error) error {
 }
 
 func (s *Store) recoverRetained(seg *segmentDir) error {
+	s.sequence.Store(max(s.sequence.Load(), seg.sequence))
 	header, err := seg.header()
 	if errors.Is(err, segment.ErrVersion) {
 		return err

@@ -21,7 +21,7 @@ import (
 
 // withoutFsync speeds up tests that open a directory hundreds of times and cut no power.
 func withoutFsync() vfs.FS {
-	return hooked(failingHook(nil, false, faultfs.SyncLog, faultfs.SyncFile, faultfs.SyncNewDir, faultfs.SyncMarker, faultfs.SyncMove, faultfs.SyncRemoval))
+	return hooked(failingHook(nil, false, faultfs.SyncLog, faultfs.SyncFile, faultfs.SyncNewDir, faultfs.SyncMarker, faultfs.SyncMove, faultfs.SyncJournal))
 }
 
 func read(t *testing.T, path string) []byte {
@@ -52,6 +52,7 @@ func TestALogCutAtEveryByteOfItsLastRecordKeepsAllEarlierOnes(t *testing.T) {
 			// Its marker then knows that the bytes were acknowledged.
 			r.q.seal(sealedByFlush)
 		}
+		r.checkpoint()
 		for size := start + 1; size < len(whole); size++ {
 			dir := r.snapshot()
 			must(t, os.Truncate(logsIn(t, dir)[1], int64(size)))
@@ -72,6 +73,7 @@ func TestALogCutAtEveryByteOfItsLastRecordKeepsAllEarlierOnes(t *testing.T) {
 func TestACrashWhileASegmentIsCreatedLeavesNothingToShip(t *testing.T) {
 	r := fresh(t, Options{FS: withoutFsync()})
 	r.add("never acknowledged")
+	r.checkpoint()
 	for size := 0; size < len(read(t, logsIn(t, r.dir)[0])); size += 7 {
 		dir := r.snapshot()
 		must(t, os.Truncate(logsIn(t, dir)[0], int64(size)))
@@ -116,6 +118,7 @@ func TestDamageCostsOnlyTheDamagedRecords(t *testing.T) {
 			}
 			r.q.seal(sealedByFlush)
 			r.add("next")
+			r.checkpoint()
 			dir := r.snapshot()
 			log := logsIn(t, dir)[0]
 			must(t, os.WriteFile(log, c.harm(read(t, log), ends), 0o600))

@@ -11,9 +11,12 @@ import (
 	"github.com/chproxy-wal/chproxy-wal/segment"
 )
 
-// recoverSegment puts a segment in its queue, which it returns, or removes it if it is finished.
+// recoverSegment puts a segment in its queue, which it returns, unless the segment is finished.
 // The version is 0 if the header is lost.
 func (s *Store) recoverSegment(seg *segmentDir, rejected []*entry) (q *Queue, version int, err error) {
+	if seg.state.finished() && !seg.state.unsavedKeys {
+		return nil, 0, nil
+	}
 	table := seg.labelledTable()
 	seg.created = time.Now()
 	header, err := seg.header()
@@ -36,9 +39,11 @@ func (s *Store) recoverSegment(seg *segmentDir, rejected []*entry) (q *Queue, ve
 		return nil, 0, err
 	}
 	if seg.state.finished() && !seg.state.unsavedKeys {
-		return nil, 0, seg.remove()
+		return nil, 0, nil
 	}
-	q.push(seg)
+	if q.push(seg); seg.state.unsavedKeys && !seg.unread {
+		q.saveKeysLater(seg)
+	}
 	return q, version, nil
 }
 
@@ -69,17 +74,24 @@ func (q *Queue) skipRejected(seg *segmentDir, rejected []*entry) error {
 			}
 		}
 	}
-	return errors.Join(seg.mark(*s), seg.disk.SyncDir(seg.dir))
+	return seg.markDurably()
 }
 
 // retryUnread does for a segment what start-up could not.
 func (q *Queue) retryUnread(seg *segmentDir) error {
-	read := &segmentDir{disk: seg.disk, dir: seg.dir, id: seg.id, marker: seg.marker, state: seg.state, keyedBatches: seg.keyedBatches}
+	// A copy, since others read the state meanwhile.
+	read := newSegmentDir(seg.disk, seg.dir, seg.id)
+	read.store, read.state, read.keyedBatches, read.journaledSize = seg.store, seg.state, seg.keyedBatches, seg.journaledSize
+	// No checkpoint may change the directory, or drop a file of the journal, behind the copy's back.
+	q.store.upkeep.running.Lock()
+	defer q.store.upkeep.running.Unlock()
+	read.marker, read.unmade, read.madeAs, read.heldBy = seg.marker, seg.unmade, seg.madeAs, q.store.journal.holders(seg)
 	if header, err := read.header(); err == nil && header != nil && header.Table != q.table {
 		return fmt.Errorf("%s can be read again, and belongs to %s: restart the proxy", seg.dir, header.Table)
 	}
 	err := q.reread(read)
-	seg.marker = read.marker
+	seg.marker, seg.unmade, seg.madeAs = read.marker, read.unmade, read.madeAs
+	seg.failedSyncs.Add(read.failedSyncs.Load())
 	if err != nil {
 		return err
 	}
@@ -107,7 +119,7 @@ func (q *Queue) reread(seg *segmentDir) error {
 	if err != nil {
 		return err
 	}
-	seg.state.unsavedKeys = keyed && q.store.saveKeys() != nil
+	seg.state.unsavedKeys = keyed
 	if err := seg.mark(seg.state); err != nil {
 		q.store.log.Warn().Err(err).Str("segment", seg.dir).Msg("sealed a segment in memory only; its acknowledged rows are safe")
 	}
@@ -151,21 +163,21 @@ func (q *Queue) sealRecovered(seg *segmentDir, log *logReader, index *segment.In
 			next.End = max(next.End, 1)
 		}
 	}
-	if totals.Batches > 0 {
-		// The last record may be in the page cache only, and a repeat of its key is about to get an ack.
-		if err := seg.resync(index, next.size); err != nil {
+	// The last record may be in the page cache only, and a repeat of its key is about to get an ack.
+	if seg.marker != journaledMarker && !seg.unmade && !seg.resynced && totals.Batches > 0 {
+		if err := seg.resync(toEnd); err != nil {
 			next.SealedBy = sealedUnsynced
 			s.log.Warn().Err(err).Str("segment", seg.dir).Msg("could not sync a recovered segment; repeats of its rows are refused until it is synced or delivered")
 		}
-		if seg.marker != openMarker {
-			next.SealedBy, next.Round = SealedByLostMarker, roundAfterLostMarker
-			if len(index.Damage) == 0 {
-				// A replayed piece does not start at 0.
-				next.From = index.End() - totals.Batches
-			}
-			s.log.Error().Stringer("table", q.table).Str("segment", seg.dir).Int64("rows", next.rows).
-				Msg("a segment's marker is missing or damaged; all its rows are sent, and any that were delivered before will be doubled")
+	}
+	if !isOpenMarker(seg.marker) && !seg.unmade && (totals.Batches > 0 || seg.keyedBatches > 0) {
+		next.SealedBy, next.Round = SealedByLostMarker, roundAfterLostMarker
+		if len(index.Damage) == 0 {
+			// A replayed piece does not start at 0.
+			next.From = index.End() - totals.Batches
 		}
+		s.log.Error().Stringer("table", q.table).Str("segment", seg.dir).Int64("rows", next.rows).
+			Msg("a segment's marker is missing or damaged; all its rows are sent, and any that were delivered before will be doubled")
 	}
 	seg.state = next
 	return nil

@@ -28,23 +28,26 @@ type reserve struct {
 	inUse atomic.Bool
 }
 
-// growReserve is cheap unless the backlog has doubled.
-func (q *Queue) growReserve() {
+// reserveGrowth returns nil unless the backlog has doubled. Otherwise the caller must run the result, on
+// any goroutine.
+func (q *Queue) reserveGrowth() (grow func()) {
 	q.mu.Lock()
 	backlog := len(q.segments) > backlogSegments || len(q.segments) > 0 && (q.stalled || q.paused || time.Since(q.segments[0].created) > backlogAge)
 	q.mu.Unlock()
 	if !backlog {
-		return
+		return nil
 	}
 	s := q.store
 	target := leastReserve + s.space.total()/8
 	most := max(leastReserve, s.options.SegmentBytes)
 	if last := s.reserve.target.Load(); last >= most || target < 2*last || !s.reserve.mu.TryLock() {
-		return
+		return nil
 	}
-	defer s.reserve.mu.Unlock()
 	s.reserve.target.Store(target)
-	s.fillReserve(min(target, most))
+	return func() {
+		defer s.reserve.mu.Unlock()
+		s.fillReserve(min(target, most))
+	}
 }
 
 // fillReserve grows the file to that size, or as far as there is room. The bytes are noise,

@@ -3,11 +3,13 @@ package wal
 import (
 	"bytes"
 	"errors"
+	"io"
 	"path/filepath"
 	"slices"
 	"time"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/ops/report"
+	"github.com/chproxy-wal/chproxy-wal/internal/vfs"
 	"github.com/chproxy-wal/chproxy-wal/segment"
 )
 
@@ -54,7 +56,8 @@ func (s *Store) retainedDir(table segment.Table, id segment.ID) string {
 
 // retainWhole moves a segment whose one piece was confirmed, and reports whether it did.
 func (s *Store) retainWhole(table segment.Table, seg *segmentDir, sent state) bool {
-	kept := &segmentDir{disk: s.disk, dir: s.retainedDir(table, seg.id), id: seg.id, marker: seg.marker, state: sent}
+	kept := newSegmentDir(s.disk, s.retainedDir(table, seg.id), seg.id)
+	kept.marker, kept.state = seg.marker, sent
 	// A move that a power cut undoes leaves the piece in flight, which is safe.
 	if moved, _ := moveDir(s.disk, seg.dir, kept.dir); !moved {
 		return false
@@ -63,14 +66,23 @@ func (s *Store) retainWhole(table segment.Table, seg *segmentDir, sent state) bo
 	return true
 }
 
-// retainCopy keeps one piece of several as a segment of its own, so that it is resent under its token.
-func (s *Store) retainCopy(q *Queue, piece segment.Piece, round int, rename map[string]string) {
-	kept := &segmentDir{disk: s.disk, dir: s.retainedDir(q.table, piece.ID), id: piece.ID}
+// retainCopy keeps a piece as a segment of its own, so that it is resent under its token. If the
+// piece is a whole segment, its log is copied as it is.
+func (h *Head) retainCopy(piece segment.Piece, whole bool) {
+	q, s, round, rename := h.queue, h.queue.store, h.segment.state.Round, h.Rename
+	kept := newSegmentDir(s.disk, s.retainedDir(q.table, piece.ID), piece.ID)
 	err := s.buildDir(kept.dir, func(dir string) (err error) {
 		if kept.state, err = pieceState(piece, round); err != nil {
 			return err
 		}
-		if kept.state.size, err = writeSegment(s.disk, dir, kept.state, piece.Copy); err != nil || rename == nil {
+		if whole {
+			kept.state.size = h.segment.state.size
+			log := io.NewSectionReader(h.log, 0, kept.state.size)
+			err = errors.Join(writeSynced(s.disk, filepath.Join(dir, vfs.LogFile), log), setMarker(s.disk, dir, "", kept.state.marker()))
+		} else {
+			kept.state.size, err = writeSegment(s.disk, dir, kept.state, piece.Copy)
+		}
+		if err != nil || rename == nil {
 			return err
 		}
 		return writeSynced(s.disk, filepath.Join(dir, noteFile), bytes.NewReader(note{Table: q.table, Rename: rename}.text()))

@@ -2,6 +2,7 @@ package wal
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -41,10 +42,21 @@ func open(t testing.TB, dir string, options Options) *rig {
 	}
 	store, err := Open(dir, options)
 	must(t, err)
+	// Tests run the upkeep by hand, so that a slow machine changes nothing.
+	store.upkeep.stopTimer()
 	t.Cleanup(func() { _ = store.Close() })
 	q, err := store.Queue(table)
 	must(t, err)
 	return &rig{t, store, q, faults}
+}
+
+// table returns the rig of another table in the same store, or for 0 of the same.
+func (r *rig) table(n int) *rig {
+	other := *r
+	if n > 0 {
+		other.q = r.queue(segment.Table{Database: "db", Name: fmt.Sprint("t", n)})
+	}
+	return &other
 }
 
 func fresh(t testing.TB, options Options) *rig { return open(t, t.TempDir(), options) }
@@ -62,6 +74,9 @@ func (r *rig) snapshot() string {
 	must(r, os.CopyFS(dir, os.DirFS(r.dir)))
 	return dir
 }
+
+// checkpoint leaves the segments with the only copy of their rows.
+func (r *rig) checkpoint() { must(r, r.upkeepRound(true)) }
 
 func (r *rig) crash() *rig { return open(r.TB, r.snapshot(), r.options) }
 

@@ -1,10 +1,6 @@
 package wal
 
-import (
-	"errors"
-	"io/fs"
-	"os"
-)
+import "errors"
 
 func (q *Queue) seal(reason string) {
 	q.writing.Lock()
@@ -20,26 +16,29 @@ func (q *Queue) sealOpen(reason string) {
 		return
 	}
 	q.open = nil
-	q.store.openLogs.Add(-1)
 	next := open.state
 	next.SealedBy, next.unsavedKeys = reason, open.keyed
 	// Deferred, so that the segment can be shipped even after a panic below.
 	defer func() {
 		q.mu.Lock()
-		defer q.mu.Unlock()
 		open.state = next
 		signal(q.wake)
+		q.mu.Unlock()
+		if open.keyed && q.uncut != open {
+			q.saveKeysLater(open.segmentDir)
+		}
 	}()
-	err := open.log.Close(next.size)
-	if err != nil && open.size > next.size {
-		// The marker stays open, so that it and the log say the same after any crash.
-		q.uncut = open
-		return
+	err := open.file.Close()
+	if open.refused {
+		// If the cut fails the marker stays open, so that it and the log say the same after any crash.
+		if q.uncut = open; open.cut(next.size) != nil {
+			return
+		}
+		q.uncut = nil
 	}
 	if next.End == 0 {
-		err = errors.Join(err, open.disk.RemoveAll(open.dir))
+		err = errors.Join(err, open.removeUnused())
 	} else {
-		next.unsavedKeys = open.keyed && q.store.saveKeys() != nil
 		err = errors.Join(err, open.mark(next))
 	}
 	if err != nil && reason != sealedByFault {
@@ -54,15 +53,11 @@ func (q *Queue) cutRefused() error {
 		return nil
 	}
 	seg, sealed := q.uncut.segmentDir, q.stateOf(q.uncut.segmentDir)
-	file, err := seg.disk.OpenFile(seg.logPath(), os.O_WRONLY)
-	if err == nil {
-		err = errors.Join(file.Truncate(sealed.size), file.Sync(), file.Close())
-	}
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := seg.cut(sealed.size); err != nil {
 		return err
 	}
 	if q.uncut = nil; sealed.End == 0 {
-		return seg.disk.RemoveAll(seg.dir)
+		return seg.removeUnused()
 	}
 	return nil
 }

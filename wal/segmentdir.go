@@ -1,16 +1,14 @@
 package wal
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"net/url"
-	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/vfs"
@@ -19,22 +17,40 @@ import (
 
 // segmentDir is a segment's directory.
 type segmentDir struct {
-	disk     vfs.FS
+	disk vfs.FS
+	// store is set for a segment in a queue.
+	store    *Store
 	dir      string
 	sequence uint64
 	id       segment.ID
 	created  time.Time
-	// marker is the name on disk, which may lag behind state. It belongs to whoever may change
-	// the segment: the appender while it is open, then the holder of the Head.
-	marker string
 	// unlisted are entries made from this segment that the marker does not account for yet.
 	unlisted []*entry
 	// unread means that start-up could not read the log, and Take must try again.
 	unread bool
 	// keyedBatches is one more than the last batch that a saved key or stream pointed to at start-up.
 	keyedBatches int
+	// journaledSize is where the last chunk ends that start-up found in the journal.
+	journaledSize int64
 	// gone closes when the segment has left its queue.
 	gone chan struct{}
+
+	// changing is held to sync or remove the log, and to change the marker once the segment is sealed.
+	changing ioMutex
+	// marker is the name on disk, which may lag behind state.
+	marker string
+	// unmade means that a power cut took the directory or its marker before they were ever synced.
+	unmade bool
+	// madeAs is the directory's number among those that this process has made, or 0.
+	madeAs uint64
+	// named means that the directory, its log's name and some marker are durable.
+	named atomic.Bool
+	// taken is set once the segment has been a Head. discarded is set once its log is not needed.
+	taken, discarded atomic.Bool
+	failedSyncs      atomic.Int64
+
+	// heldBy are the journal's files that have some of its bytes. Guarded by journal.mu.
+	heldBy []*journalFile
 
 	// Guarded by Queue.verifying. The log is not read for a repeat before trustedUntil. resynced
 	// overrides sealedUnsynced. forgotten are the lost batches whose keys are durably free.
@@ -50,23 +66,35 @@ type segmentDir struct {
 	waiters map[int]*waiter
 }
 
+func newSegmentDir(disk vfs.FS, dir string, id segment.ID) *segmentDir {
+	return &segmentDir{disk: disk, dir: dir, id: id, gone: make(chan struct{}), changing: newIOMutex()}
+}
+
+func (seg *segmentDir) name() string { return filepath.Base(seg.dir) }
+
 // dirName sorts by age and shows the table to whoever runs ls. The header is the authority.
 func dirName(sequence uint64, table segment.Table, id segment.ID) string {
 	label := url.PathEscape(table.String())
 	return fmt.Sprintf("%012d.%s.%s", sequence, label[:min(len(label), 200)], id)
 }
 
-// readSegmentDir reads a directory that dirName named, or returns nil for any other.
-func readSegmentDir(disk vfs.FS, dir string) (*segmentDir, error) {
-	name := filepath.Base(dir)
+// parseDirName reads the name of a segment's directory, or of a journal file's.
+func parseDirName(name string) (sequence uint64, id segment.ID, ok bool) {
 	number, _, _ := strings.Cut(name, ".")
 	sequence, badNumber := strconv.ParseUint(number, 10, 64)
 	id, badID := segment.ParseID(name[strings.LastIndexByte(name, '.')+1:])
-	if badNumber != nil || badID != nil {
-		return nil, nil
+	return sequence, id, badNumber == nil && badID == nil
+}
+
+// parseSegmentDir returns the segment at a path that dirName named, or nil for any other.
+func parseSegmentDir(disk vfs.FS, dir string) *segmentDir {
+	sequence, id, ok := parseDirName(filepath.Base(dir))
+	if !ok {
+		return nil
 	}
-	seg := &segmentDir{disk: disk, dir: dir, sequence: sequence, id: id, gone: make(chan struct{})}
-	return seg, seg.readMarker()
+	seg := newSegmentDir(disk, dir, id)
+	seg.sequence = sequence
+	return seg
 }
 
 func (seg *segmentDir) readMarker() error {
@@ -77,15 +105,9 @@ func (seg *segmentDir) readMarker() error {
 			if seg.state.SealedBy == "" || s.From > seg.state.From || s.From == seg.state.From && s.Flight != nil {
 				seg.marker, seg.state = file.Name(), s
 			}
-		} else if name := file.Name(); seg.state.SealedBy == "" && (name == openMarker && seg.marker == "" || strings.HasPrefix(name, sealedPrefix)) {
+		} else if name := file.Name(); seg.state.SealedBy == "" && (isOpenMarker(name) && seg.marker == "" || strings.HasPrefix(name, sealedPrefix)) {
 			// A damaged marker is kept to be renamed, which needs no space.
 			seg.marker = name
-		}
-	}
-	if len(files) == 1 && seg.marker != "" && seg.state.SealedBy == "" {
-		// Only remove puts bytes under a marker's name. The segment was finished, and its keys stand.
-		if info, err := files[0].Info(); err == nil && info.Size() > 0 {
-			seg.state.SealedBy = sealedByRestart
 		}
 	}
 	return err
@@ -104,9 +126,27 @@ func (seg *segmentDir) labelledTable() segment.Table {
 	return unknownTable
 }
 
+// makeDir creates the directory and its marker, unsynced.
+func (seg *segmentDir) makeDir(marker string) error {
+	if err := seg.disk.Mkdir(seg.dir); err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	seg.named.Store(false)
+	seg.madeAs = seg.store.dirsMade.Add(1)
+	err := seg.setMarker(marker)
+	seg.unmade = seg.unmade && err != nil
+	return err
+}
+
 // mark brings the marker up to date, not yet durably.
 func (seg *segmentDir) mark(s state) error {
-	name := s.marker()
+	if seg.unmade {
+		return seg.makeDir(s.marker())
+	}
+	return seg.setMarker(s.marker())
+}
+
+func (seg *segmentDir) setMarker(name string) error {
 	if name == seg.marker {
 		return nil
 	}
@@ -117,87 +157,75 @@ func (seg *segmentDir) mark(s state) error {
 	return nil
 }
 
-// logReader is a log opened for reading. A missing file reads as an empty one, so that its loss
-// is handled as damage.
-type logReader struct {
-	io.ReaderAt
-	size int64
-}
-
-func (seg *segmentDir) logPath() string { return filepath.Join(seg.dir, vfs.LogFile) }
-
-// resync makes the first size bytes of a log that an earlier process left open durable. An fsync
-// alone would not: if one has failed before, the pages count as clean and the next one succeeds
-// without writing them. So the last commit is written again, in place.
-func (seg *segmentDir) resync(index *segment.Index, size int64) error {
-	file, err := seg.disk.OpenFile(seg.logPath(), os.O_RDWR)
-	if err != nil {
+// syncNames makes the marker, the log's name and the directory's own name durable.
+func (seg *segmentDir) syncNames() error {
+	if err := seg.disk.SyncDir(seg.dir); err != nil {
 		return err
 	}
-	start := index.LastCommit()
-	_, err = io.Copy(io.NewOffsetWriter(file, start), io.NewSectionReader(file, start, size-start))
-	return errors.Join(err, file.Sync(), file.Close(), seg.disk.SyncDir(seg.dir))
+	if err := seg.store.syncQueueNames(seg.madeAs); err != nil {
+		return err
+	}
+	seg.named.Store(true)
+	return nil
 }
 
-func (seg *segmentDir) openLog() (*logReader, error) {
-	file, err := seg.disk.OpenFile(seg.logPath(), os.O_RDONLY)
-	if errors.Is(err, fs.ErrNotExist) {
-		return &logReader{ReaderAt: bytes.NewReader(nil)}, nil
+// markDurably makes the state in memory the state on disk.
+func (seg *segmentDir) markDurably() error {
+	seg.changing.Lock()
+	defer seg.changing.Unlock()
+	if err := seg.mark(seg.state); err != nil {
+		return err
 	}
-	if err != nil {
-		return nil, err
-	}
-	info, err := file.Stat()
-	if err != nil {
-		return nil, errors.Join(err, file.Close())
-	}
-	return &logReader{ReaderAt: file, size: info.Size()}, nil
+	return seg.syncNames()
 }
 
-func (r *logReader) close() {
-	if file, ok := r.ReaderAt.(io.Closer); ok {
-		_ = file.Close() // it was only read
+// discard gives back the space of a finished segment. While the journal holds it, its directory
+// stays with the finished marker, or start-up would make it anew.
+func (seg *segmentDir) discard() error {
+	if !seg.store.journal.holds(seg) {
+		return seg.remove()
 	}
+	// Some filesystems need space even for a rename. A crash then leaves the piece in flight.
+	if err := seg.markDurably(); err != nil && !isDiskFull(err) {
+		return err
+	}
+	seg.changing.Lock()
+	defer seg.changing.Unlock()
+	if err := ignoreMissing(seg.disk.Remove(seg.logPath())); err != nil {
+		return err
+	}
+	seg.store.journal.removeLater(seg)
+	return nil
 }
 
-// scan verifies the segment up to its extent, or to the end of its file if it has none yet.
-func (seg *segmentDir) scan(s state) (*logReader, *segment.Index, error) {
-	if s.SealedBy == "" {
-		return seg.scanTo(toEnd)
+// remove deletes the directory of a finished segment that the journal does not hold. Its log must
+// never be found without a marker, which would ship it again, nor its marker unfinished without a
+// log, which is damage. So the log is renamed over the finished marker, and a crash leaves what
+// start-up clears away.
+func (seg *segmentDir) remove() error {
+	seg.changing.Lock()
+	defer seg.changing.Unlock()
+	err := seg.mark(seg.state)
+	if err == nil {
+		err = seg.disk.Rename(seg.logPath(), filepath.Join(seg.dir, seg.marker))
 	}
-	return seg.scanTo(s.size)
+	if isDiskFull(err) {
+		// Some filesystems need space even for a rename.
+		err = seg.disk.Remove(seg.logPath())
+	}
+	if err := ignoreMissing(err); err != nil {
+		return err
+	}
+	if err := ignoreMissing(seg.disk.SyncDir(seg.dir)); err != nil {
+		return err
+	}
+	return seg.disk.RemoveAll(seg.dir)
 }
 
-const toEnd = -1
-
-func (seg *segmentDir) scanTo(size int64) (*logReader, *segment.Index, error) {
-	log, err := seg.openLog()
-	if err != nil {
-		return nil, nil, err
-	}
-	if size == toEnd {
-		size = log.size
-	}
-	index, err := segment.Scan(log, size, seg.id)
-	if err != nil {
-		log.close()
-		return nil, nil, fmt.Errorf("segment %s: %w", seg.dir, err)
-	}
-	return log, index, nil
-}
-
-// header reads as little of the segment as it can, so that start-up does not grow with the backlog.
-func (seg *segmentDir) header() (*segment.Header, error) {
-	for size := int64(16 << 10); ; size *= 16 {
-		s := seg.state
-		s.size = min(s.size, size)
-		log, index, err := seg.scan(s)
-		if err != nil {
-			return nil, err
-		}
-		log.close()
-		if index.Header != nil || size >= seg.state.size {
-			return index.Header, nil
-		}
-	}
+// removeUnused deletes the directory of a segment whose first batches were refused.
+func (seg *segmentDir) removeUnused() error {
+	seg.changing.Lock()
+	defer seg.changing.Unlock()
+	seg.discarded.Store(true)
+	return seg.disk.RemoveAll(seg.dir)
 }

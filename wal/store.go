@@ -27,6 +27,7 @@ const (
 	pausedFile  = "paused.json"
 
 	queuesDir     = "queues"
+	journalDir    = "journal"
 	quarantineDir = "quarantine"
 	retainedDir   = "retained"
 	keysDir       = "keys"
@@ -49,7 +50,9 @@ type Options struct {
 	MaxKeys   int
 	MaxKeyAge time.Duration
 
-	// ManyLogs is called whenever so many tables are being written that their fsyncs will overlap.
+	// ManyLogs is never called.
+	//
+	// Deprecated: All tables share one journal, so their fsyncs no longer overlap.
 	ManyLogs func()
 
 	Log          zerolog.Logger
@@ -75,8 +78,9 @@ type Store struct {
 	streams      *streams
 	scopes       savedScopes
 	sequence     atomic.Uint64
-	openLogs     atomic.Int64
 	scratchNames atomic.Uint64
+	// dirsMade counts the directories made in queues/, and dirsSynced those of them that are durable.
+	dirsMade, dirsSynced atomic.Uint64
 	// idlePending is the store's and not the package's, since a channel must stay in the
 	// testing/synctest bubble that made it.
 	idlePending sync.Pool
@@ -91,6 +95,8 @@ type Store struct {
 	queues map[segment.Table]*Queue
 	added  chan struct{}
 
+	journal    *journal
+	upkeep     upkeep
 	quarantine quarantine
 	retention  retention
 	reserve    reserve
@@ -125,11 +131,18 @@ func Open(dir string, options Options) (*Store, error) {
 		retention:  retention{resending: newIOMutex(), mu: newIOMutex()},
 		reserve:    reserve{mu: newIOMutex()},
 	}
-	if err := s.prepare(); err != nil {
+	s.journal, s.upkeep = newJournal(s), upkeep{running: newIOMutex(), keyed: map[*segmentDir]*Queue{}}
+	s.upkeep.running.Lock()
+	defer s.upkeep.running.Unlock()
+	if err = s.prepare(); err == nil {
+		err = s.recover()
+	}
+	if err != nil {
+		s.closed.Store(true)
 		return nil, errors.Join(err, lock.Close())
 	}
-	if err := s.recover(); err != nil {
-		return nil, errors.Join(err, lock.Close())
+	if !s.journal.isEmpty() {
+		s.wakeUpkeep()
 	}
 	return s, nil
 }
@@ -262,7 +275,7 @@ func (s *Store) probe() error {
 		return err
 	}
 	_, err = file.Write(make([]byte, 64<<10))
-	return errors.Join(err, file.Sync(), file.Close())
+	return errors.Join(err, file.Sync(), file.Close(), s.journal.settle())
 }
 
 // noteWrite records whether the last write worked, and logs when that changes.
@@ -277,12 +290,22 @@ func (s *Store) noteWrite(err error) {
 	}
 }
 
-// Close refuses further batches, seals what is open and unlocks the directory. No Head may be out.
+// Close refuses further batches, seals what is open, empties the journal and unlocks the directory.
+// No Head may be out.
 func (s *Store) Close() error {
 	s.closed.Store(true)
 	for _, q := range s.Queues() {
 		q.seal(sealedByShutdown)
 	}
 	s.retention.stop()
+	s.upkeep.stopTimer()
+	s.upkeep.running.Lock()
+	defer s.upkeep.running.Unlock()
+	if err := s.upkeepRound(true); err != nil {
+		s.log.Warn().Err(err).Msg("could not empty the journal; the next start replays it")
+	}
+	// It waits for a reserve that is still growing.
+	s.reserve.mu.Lock()
+	defer s.reserve.mu.Unlock()
 	return errors.Join(s.saveKeys(), s.lock.Close())
 }

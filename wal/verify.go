@@ -85,17 +85,19 @@ func (q *Queue) stateOf(seg *segmentDir) state {
 
 func (q *Queue) verifySegment(seg *segmentDir) error {
 	before := q.stateOf(seg)
+	if err := q.store.journal.settle(); err != nil {
+		return err
+	}
+	if before.SealedBy == sealedUnsynced && !seg.resynced {
+		if err := seg.resync(before.size); err != nil {
+			return err
+		}
+	}
 	log, index, err := seg.scanTo(before.size)
 	if err != nil {
 		return err
 	}
 	defer log.close()
-	if before.SealedBy == sealedUnsynced && !seg.resynced {
-		if err := seg.resync(index, before.size); err != nil {
-			return err
-		}
-		seg.resynced = true
-	}
 	// From is read after the scan, since a log that was delivered and removed meanwhile reads as lost.
 	return q.forgetLost(seg, index.Piece(q.stateOf(seg).From, before.End))
 }

@@ -19,13 +19,17 @@ import (
 	"github.com/chproxy-wal/chproxy-wal/segment"
 )
 
-const dataDir = "/var/data"
+const (
+	dataDir           = "/var/data"
+	worldSegmentBytes = 4 << 10
+)
 
 // world is a store on a disk in memory, with its callers and its server. It notes what the store
 // has promised, so that judge can hold it to that after a crash.
 //
 // A batch is one row of text, which is also its key. Rows that start with "bad" are refused until
-// the table is mended. The rows "stream 0", "stream 1", … are a stream.
+// the table is mended. The rows "stream 0", "stream 1", … are a stream. Rows that start with
+// "large" are padded, so that they skip the journal.
 type world struct {
 	t       testing.TB
 	story   string
@@ -52,7 +56,7 @@ type world struct {
 }
 
 func newWorld(t testing.TB, seed uint64, options Options) *world {
-	options.Random = rand.NewChaCha8([32]byte{byte(seed)})
+	options.Random, options.SegmentBytes = rand.NewChaCha8([32]byte{byte(seed)}), worldSegmentBytes
 	w := &world{
 		t: t, disk: memdisk.New(seed), options: options, stored: map[string]int{}, records: map[int64]bool{},
 		sent: map[string]bool{}, acked: map[string]bool{}, confirmed: map[string]bool{}, excused: map[string]bool{}, promises: map[string]func() bool{},
@@ -77,6 +81,7 @@ func (w *world) start() (err error) {
 	if w.store, err = Open(dataDir, w.options); err != nil {
 		return err
 	}
+	w.store.upkeep.stopTimer()
 	w.q, err = w.store.Queue(table)
 	return err
 }
@@ -94,6 +99,9 @@ type step func(*world) error
 func post(row string) step {
 	return func(w *world) error {
 		b := batchOf(row, row)
+		if strings.HasPrefix(row, "large") {
+			_, _ = b.Write(make([]byte, worldSegmentBytes/4))
+		}
 		defer b.Release()
 		w.sent[row] = true
 		_, err := w.q.Append(context.Background(), layout, b, Durable)
@@ -132,6 +140,13 @@ func seal(w *world) error {
 	return nil
 }
 
+func checkpoint(w *world) error { return w.store.upkeepRound(true) }
+
+func powerCut(w *world) error {
+	w.crash(memdisk.PowerCutKeepingNothing)
+	return w.start()
+}
+
 // damage spoils the record of a row that is pending, if there is one.
 func damage(row string) step {
 	return func(w *world) error {
@@ -162,7 +177,7 @@ func shipOne(w *world) error {
 	if len(rows) == 0 {
 		return head.Confirm(piece.To, 0)
 	}
-	row := rows[0]
+	row := strings.TrimRight(rows[0], "\x00")
 	switch {
 	case w.confirmed[row] && !w.excused[row] && !w.syncsFail:
 		w.failf("%s is back after it was confirmed", row)

@@ -6,7 +6,6 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
-	"runtime"
 	"sync"
 	"time"
 
@@ -51,7 +50,6 @@ func startBackend(cfg *config.Config, log zerolog.Logger) (*backend, error) {
 		Retain:       cfg.Storage.Retain.Std(),
 		MaxKeys:      cfg.Idempotency.MaxKeys,
 		MaxKeyAge:    cfg.Idempotency.MaxAge.Std(),
-		ManyLogs:     addSpareProcessors,
 		Log:          log,
 		FsyncSeconds: b.metrics.FsyncSeconds,
 		FS:           newDisk(),
@@ -76,14 +74,6 @@ func startBackend(cfg *config.Config, log zerolog.Logger) (*backend, error) {
 	b.running.Go(func() { b.shipper.Run(ctx) })
 	return b, nil
 }
-
-// A goroutine in fsync keeps its processor for a while, so overlapping fsyncs leave cores idle.
-// Spare ones gave 100 tables a third more throughput, but would cost a single table some.
-var addSpareProcessors = sync.OnceFunc(func() {
-	if os.Getenv("GOMAXPROCS") == "" {
-		runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + 2)
-	}
-})
 
 // stop ends shipping where it is and closes the directory.
 func (b *backend) stop() error {

@@ -51,11 +51,12 @@ type File interface {
 type Log interface {
 	Append(record []byte) error
 	Sync() error
-	// Close cuts the file to size bytes if it is longer, syncs it and closes it.
-	Close(size int64) error
+	// Close syncs the file and closes it.
+	Close() error
 }
 
-// LogFile is the name that tidwall/wal gives a log's first file. Ours never get a second.
+// LogFile is the name that tidwall/wal gives a log's first file. The journal's logs never get a
+// second, and a segment's log has the same name and framing.
 const LogFile = "00000000000000000001"
 
 // ErrLocked is the error of FS.Lock when the lock is taken.

@@ -16,7 +16,7 @@ func must(t *testing.T, err error) {
 	}
 }
 
-func TestAnOpenLogHoldsNoMemory(t *testing.T) {
+func TestALogIsTidwalls(t *testing.T) {
 	dir := t.TempDir()
 	records := [][]byte{bytes.Repeat([]byte("a"), 1<<20), []byte("second")}
 	log, err := OS{}.CreateLog(dir)
@@ -24,12 +24,7 @@ func TestAnOpenLogHoldsNoMemory(t *testing.T) {
 	for _, record := range records {
 		must(t, log.Append(record))
 	}
-	if held := cap(*log.(*tidwallLog).cache); held > 0 {
-		t.Fatalf("%d bytes are held", held)
-	}
-	must(t, log.Close(1<<30))
-
-	// The library must still read what it wrote.
+	must(t, log.Close())
 	again, err := tidwall.Open(dir, nil)
 	must(t, err)
 	defer again.Close()

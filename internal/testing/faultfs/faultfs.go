@@ -18,6 +18,8 @@ type Point string
 const (
 	CreateSegment Point = "create-segment"
 	SyncNewDir    Point = "sync-new-dir"
+	WriteJournal  Point = "write-journal"
+	SyncJournal   Point = "sync-journal"
 	WriteLog      Point = "write-log"
 	SyncLog       Point = "sync-log"
 	SaveKeys      Point = "save-keys"
@@ -28,13 +30,12 @@ const (
 	MoveEntry     Point = "move-entry"
 	SyncMove      Point = "sync-move"
 	RemoveLog     Point = "remove-log"
-	SyncRemoval   Point = "sync-removal"
 )
 
 // Points lists every step.
 var Points = []Point{
-	CreateSegment, SyncNewDir, WriteLog, SyncLog, SaveKeys, SyncFile, RenameMarker, SyncMarker,
-	WriteAside, MoveEntry, SyncMove, RemoveLog, SyncRemoval,
+	CreateSegment, SyncNewDir, WriteJournal, SyncJournal, WriteLog, SyncLog, SaveKeys, SyncFile, RenameMarker, SyncMarker,
+	WriteAside, MoveEntry, SyncMove, RemoveLog,
 }
 
 // Hook runs in place of a step, and decides whether and when to call it. The path is the file or
@@ -86,13 +87,20 @@ func (f *FS) Rename(from, to string) error {
 		f.nextSync.Store(filepath.Dir(to), SyncMove)
 		return f.do(MoveEntry, to, step)
 	case filepath.Base(from) == vfs.LogFile:
-		f.nextSync.Store(filepath.Dir(from), SyncRemoval)
+		f.nextSync.Store(filepath.Dir(from), SyncMarker)
 		return f.do(RemoveLog, from, step)
 	case strings.HasPrefix(filepath.Base(to), "sealed="):
 		f.nextSync.Store(filepath.Dir(to), SyncMarker)
 		return f.do(RenameMarker, to, step)
 	}
 	return step()
+}
+
+func (f *FS) Remove(path string) error {
+	if filepath.Base(path) == vfs.LogFile {
+		return f.do(RemoveLog, path, func() error { return f.FS.Remove(path) })
+	}
+	return f.FS.Remove(path)
 }
 
 func (f *FS) SyncDir(path string) error {
@@ -122,9 +130,12 @@ func (f *file) WriteAt(p []byte, offset int64) (n int, err error) {
 		n, err = f.File.WriteAt(p, offset)
 		return err
 	}
-	if dir := parentName(f.path); dir == "keys" || dir == "streams" {
+	switch dir := parentName(f.path); {
+	case dir == "keys" || dir == "streams":
 		err = f.disk.do(SaveKeys, f.path, step)
-	} else {
+	case filepath.Base(f.path) == vfs.LogFile:
+		err = f.disk.do(WriteLog, f.path, step)
+	default:
 		err = step()
 	}
 	return n, err
@@ -153,7 +164,7 @@ type log struct {
 }
 
 func (l *log) Append(record []byte) error {
-	return l.disk.do(WriteLog, l.path, func() error { return l.Log.Append(record) })
+	return l.disk.do(WriteJournal, l.path, func() error { return l.Log.Append(record) })
 }
 
-func (l *log) Sync() error { return l.disk.do(SyncLog, l.path, l.Log.Sync) }
+func (l *log) Sync() error { return l.disk.do(SyncJournal, l.path, l.Log.Sync) }

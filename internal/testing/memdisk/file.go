@@ -99,11 +99,7 @@ func (f *file) Close() error {
 }
 
 // log writes what tidwall/wal writes, with the same system calls.
-type log struct {
-	*file
-	// size is the most that the file can hold, counting writes that failed.
-	size int64
-}
+type log struct{ *file }
 
 func (p *process) CreateLog(dir string) (vfs.Log, error) {
 	f, err := p.open(filepath.Join(dir, vfs.LogFile), os.O_RDWR|os.O_CREATE|os.O_EXCL)
@@ -115,14 +111,8 @@ func (p *process) CreateLog(dir string) (vfs.Log, error) {
 
 func (l *log) Append(record []byte) error {
 	entry := append(binary.AppendUvarint(nil, uint64(len(record))), record...)
-	l.size += int64(len(entry))
 	_, err := l.Write(entry)
 	return err
 }
 
-func (l *log) Close(size int64) (err error) {
-	if size < l.size {
-		err = l.Truncate(size)
-	}
-	return errors.Join(err, l.Sync(), l.file.Close())
-}
+func (l *log) Close() error { return errors.Join(l.Sync(), l.file.Close()) }

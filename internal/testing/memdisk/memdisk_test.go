@@ -62,7 +62,7 @@ func TestItAnswersAsTheRealDiskDoes(t *testing.T) {
 		for _, size := range []int{1, 127, 128, 20_000, 5} {
 			note(log.Append(bytes.Repeat([]byte{byte(size)}, size)))
 		}
-		note(log.Close(2 + 128 + 130 + 20_003 + 2))
+		note(log.Close())
 		note(disk.Mkdir(at("c")))
 		note(disk.Rename(at("c"), at("a")))
 		note(disk.Rename(at("a/b"), at("c/b")))

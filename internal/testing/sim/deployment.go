@@ -118,7 +118,8 @@ func (dep *deployment) newTable(d dice, name string) model.Table {
 func newConfig(d dice) *config.Config {
 	cfg := config.Default()
 	cfg.Storage.Dir, cfg.ClickHouse.Database = "/data", database
-	cfg.Storage.SegmentSize = pick(d, cfg.Storage.SegmentSize, 2*config.KiB)
+	// The larger batches skip the journal if segments are tiny.
+	cfg.Storage.SegmentSize = pick(d, cfg.Storage.SegmentSize, 2*config.KiB, 480)
 	cfg.Storage.Retain = config.Duration(pick(d, 0, 0, 20*time.Second))
 	cfg.Shipping.Timeout = config.Duration(5 * time.Second)
 	cfg.Shipping.MaxBackoff = config.Duration(pick(d, time.Second, 10*time.Second))

@@ -81,9 +81,10 @@ var diskFaults = []fault{
 		r.after(r.dice.duration(5*time.Second), func() { r.disk.SetFree(-1) })
 	}},
 	{name: "damaged log", spoilsTokens: true, inject: (*run).damageLog},
+	{name: "damaged journal", spoilsTokens: true, inject: (*run).damageJournal},
 	{name: "damaged marker", spoilsTokens: true, inject: func(r *run, name string) {
 		r.traps.add(trap{name: name, at: atStart, do: func() {
-			if marker := r.queuedFile(func(name string) bool { return strings.HasPrefix(name, "sealed=") }); marker != "" {
+			if marker := r.fileIn("queues", func(name string) bool { return strings.HasPrefix(name, "sealed=") }); marker != "" {
 				r.history.note("%s is damaged: %v", marker, r.disk.Process().Rename(marker, path.Dir(marker)+"/sealed=?"))
 			}
 		}})
@@ -96,9 +97,9 @@ func failDisk(ops ...memdisk.Kind) func(*run, string) {
 	}
 }
 
-// queuedFile returns a file of some pending segment, or "".
-func (r *run) queuedFile(wanted func(name string) bool) string {
-	files := slices.DeleteFunc(r.disk.Files(), func(file string) bool { return !strings.Contains(file, "/queues/") || !wanted(path.Base(file)) })
+// fileIn returns some file under a directory of the store, or "".
+func (r *run) fileIn(dir string, wanted func(name string) bool) string {
+	files := slices.DeleteFunc(r.disk.Files(), func(file string) bool { return !strings.Contains(file, "/"+dir+"/") || !wanted(path.Base(file)) })
 	if len(files) == 0 {
 		return ""
 	}
@@ -106,15 +107,32 @@ func (r *run) queuedFile(wanted func(name string) bool) string {
 }
 
 func (r *run) damageLog(name string) {
-	file := r.queuedFile(func(name string) bool { return name == vfs.LogFile })
+	if id := r.damageIn("queues", name); id != "" {
+		r.history.record(func() { r.history.damaged[id] = true })
+	}
+}
+
+// damageJournal often cuts the power as well, since otherwise the segments still have the rows.
+func (r *run) damageJournal(name string) {
+	if id := r.damageIn("journal", name); id != "" {
+		r.history.record(func() { r.history.damagedJournal[id] = true })
+		if r.dice.oneIn(2) {
+			r.crash()
+		}
+	}
+}
+
+// damageIn spoils some log under a directory of the store, and returns its id, or "" if there is none.
+func (r *run) damageIn(dir, name string) (id string) {
+	file := r.fileIn(dir, func(name string) bool { return name == vfs.LogFile })
 	info, err := r.disk.Process().Stat(file)
 	if file == "" || err != nil || info.Size() == 0 {
-		return
+		return ""
 	}
 	offset, length := r.dice.below(int(info.Size())), pick(r.dice, 1, 40, 512)
 	r.history.fault(name, fmt.Sprintf("%d bytes at %d of %s", length, offset, file))
-	r.history.record(func() { r.history.damaged[path.Ext(path.Dir(file))[1:]] = true })
-	_ = r.disk.Damage(file, int64(offset), int64(length)) // the segment may have left meanwhile
+	_ = r.disk.Damage(file, int64(offset), int64(length)) // it may have been removed meanwhile
+	return path.Ext(path.Dir(file))[1:]
 }
 
 var linkFaults = []fault{

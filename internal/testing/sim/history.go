@@ -105,8 +105,8 @@ type history struct {
 	promised map[string]bool
 	// entries are all that were seen in quarantine.
 	entries []entry
-	// damaged has segment ids, and dropped column names.
-	damaged, dropped map[string]bool
+	// damaged has the ids of segments, damagedJournal those of journal files, and dropped column names.
+	damaged, damagedJournal, dropped map[string]bool
 	// lowestLimit is the fewest rows that an insert has ever been limited to.
 	lowestLimit int
 	violations  []violation
@@ -122,7 +122,7 @@ type event struct {
 func newHistory(d deployment) *history {
 	return &history{
 		deployment: d, start: time.Now(), lowestLimit: math.MaxInt,
-		faults: map[string]int{}, promised: map[string]bool{}, damaged: map[string]bool{}, dropped: map[string]bool{},
+		faults: map[string]int{}, promised: map[string]bool{}, damaged: map[string]bool{}, damagedJournal: map[string]bool{}, dropped: map[string]bool{},
 	}
 }
 

@@ -131,11 +131,12 @@ func (h *history) judgeLosses(table model.Table, name string, isKept func(id uin
 	}
 }
 
-// mayBeDamaged reports whether a fault has damaged the batch's segment, and the proxy has said so.
+// mayBeDamaged reports whether a fault has damaged the batch's segment or the journal, and the proxy has said so.
 func (h *history) mayBeDamaged(b *batch) bool {
 	return slices.ContainsFunc(h.entries, func(e entry) bool {
 		segment, _, _ := strings.Cut(e.ID, "-")
-		return (e.Kind == report.Damaged || e.Kind == report.Torn) && h.damaged[segment] && (b.segment == segment || b.segment == "")
+		return (e.Kind == report.Damaged || e.Kind == report.Torn) &&
+			(h.damaged[segment] && (b.segment == segment || b.segment == "") || h.damagedJournal[segment])
 	})
 }
 

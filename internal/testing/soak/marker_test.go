@@ -15,7 +15,7 @@ func TestASegmentThatLostItsMarkerShipsAndIsCounted(t *testing.T) {
 	proxy := chtest.StartProxy(t, chtest.ProxyOptions{ClickHouse: db.URL, Config: byHand})
 	proxy.Insert(table, "CSV", "1\n2\n").MustOK(t)
 	proxy.Kill()
-	markers, _ := filepath.Glob(filepath.Join(proxy.DataDir, "queues", "*", "open"))
+	markers, _ := filepath.Glob(filepath.Join(proxy.DataDir, "queues", "*", "open*"))
 	if len(markers) != 1 || os.Rename(markers[0], filepath.Join(filepath.Dir(markers[0]), "sealed=flush,si")) != nil {
 		t.Fatalf("could not damage the marker among %q", markers)
 	}
