@@ -202,6 +202,10 @@ func TestDamageIsReportedAndTheRestShips(t *testing.T) {
 			r.proxy.Start()
 		}
 	}
+	// The journal's copies would mend the damage.
+	if err := os.RemoveAll(filepath.Join(r.proxy.DataDir, "journal")); err != nil {
+		t.Fatal(err)
+	}
 	files := queuedFiles(t, r.proxy.DataDir)
 	for i, harm := range map[int]func([]byte) []byte{
 		0: func(log []byte) []byte { log[len(log)-2] ^= 1; return log },

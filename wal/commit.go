@@ -3,6 +3,7 @@ package wal
 import (
 	"errors"
 	"fmt"
+	"io"
 	"runtime"
 	"runtime/debug"
 	"slices"
@@ -135,8 +136,8 @@ func (j *journal) commit() {
 	var fed []*segmentDir
 	commit := beginCommit(j.buffer)
 	for q := j.listed(0); q != nil && len(commit) < commitBytes; q = j.listed(len(groups)) {
-		g := q.prepareGroup(journaledMarker, func(c chunk) error {
-			commit = appendChunk(commit, q.open.name(), c)
+		g := q.prepareGroup(journaledMarker, func(prefix, record []byte) error {
+			commit = appendChunk(commit, q.open.name(), q.open.state.size, prefix, record)
 			return nil
 		})
 		if g.err == nil {
@@ -183,7 +184,7 @@ func (j *journal) commit() {
 // torn or absent, and unacknowledged in each case.
 func (q *Queue) commitDirect() {
 	s := q.store
-	q.prepareGroup(openMarker, func(c chunk) error {
+	q.prepareGroup(openMarker, func(prefix, record []byte) error {
 		open := q.open
 		if err := s.journal.settle(); err != nil {
 			return err
@@ -195,8 +196,11 @@ func (q *Queue) commitDirect() {
 			return err
 		}
 		open.refused = true
-		if _, err := open.file.WriteAt(c.data, c.offset); err != nil {
-			return fmt.Errorf("writing to the log: %w", err)
+		log := io.NewOffsetWriter(open.file, open.state.size)
+		for _, part := range [][]byte{prefix, record} {
+			if _, err := log.Write(part); err != nil {
+				return fmt.Errorf("writing to the log: %w", err)
+			}
 		}
 		if err := s.timed(func() error { return open.syncLog(open.file) }); err != nil {
 			return fmt.Errorf("syncing the log: %w", err)
@@ -219,7 +223,7 @@ type group struct {
 
 // prepareGroup makes a record of as many waiting batches as fit, and passes its bytes to write.
 // marker is that of a new segment, and says whether the group goes through the journal.
-func (q *Queue) prepareGroup(marker string, write func(chunk) error) group {
+func (q *Queue) prepareGroup(marker string, write recordWriter) group {
 	q.mu.Lock()
 	g := group{queue: q, batches: q.waiting}
 	q.mu.Unlock()

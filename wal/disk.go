@@ -112,14 +112,15 @@ type logFramer struct {
 	lastHeader int64
 }
 
-// frame appends to dst the bytes that a record adds to the log.
-func (f *logFramer) frame(dst, record []byte) []byte {
+// prefix appends to dst what goes into the log before a record. The record is left to the caller,
+// so that a large one need not be copied.
+func (f *logFramer) prefix(dst, record []byte) []byte {
 	if f.records++; f.records <= segment.HeaderCopies {
 		f.header, f.lastHeader = slices.Clone(record), f.size
 	} else if f.header != nil {
 		dst = f.repeatHeader(dst)
 	}
-	return f.appendEntry(dst, record)
+	return f.appendLength(dst, record)
 }
 
 // repeatHeader adds a copy if the next record would start beyond a sector that all copies so far
@@ -134,14 +135,14 @@ func (f *logFramer) repeatHeader(dst []byte) []byte {
 		}
 		if f.lastHeader < boundary {
 			f.lastHeader = f.size
-			dst = f.appendEntry(dst, f.header)
+			dst = append(f.appendLength(dst, f.header), f.header...)
 		}
 	}
 	f.header = nil
 	return dst
 }
 
-func (f *logFramer) appendEntry(dst, record []byte) []byte {
+func (f *logFramer) appendLength(dst, record []byte) []byte {
 	f.size += segment.EntrySize(len(record))
-	return append(binary.AppendUvarint(dst, uint64(len(record))), record...)
+	return binary.AppendUvarint(dst, uint64(len(record)))
 }

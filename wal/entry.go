@@ -175,7 +175,7 @@ func writeSegment(disk vfs.FS, dir string, s state, records func(write func([]by
 	var framer logFramer
 	var entries []byte
 	err = records(func(record []byte) error {
-		entries = framer.frame(entries[:0], record)
+		entries = append(framer.prefix(entries[:0], record), record...)
 		_, err := file.Write(entries)
 		return err
 	})

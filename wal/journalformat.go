@@ -41,11 +41,12 @@ func beginCommit(buffer []byte) []byte {
 	return append(append(buffer[:0], commitMagic...), make([]byte, commitPrefixLen-len(commitMagic))...)
 }
 
-// appendChunk adds a chunk of the segment whose directory has this name.
-func appendChunk(commit []byte, name string, c chunk) []byte {
+// appendChunk adds a chunk of the segment whose directory has this name. Its data comes in two parts.
+func appendChunk(commit []byte, name string, offset int64, prefix, record []byte) []byte {
 	commit = append(append(commit, byte(len(name))), name...)
-	commit = binary.LittleEndian.AppendUint64(commit, uint64(c.offset))
-	return append(binary.LittleEndian.AppendUint32(commit, uint32(len(c.data))), c.data...)
+	commit = binary.LittleEndian.AppendUint64(commit, uint64(offset))
+	commit = binary.LittleEndian.AppendUint32(commit, uint32(len(prefix)+len(record)))
+	return append(append(commit, prefix...), record...)
 }
 
 func endCommit(commit []byte, id segment.ID) {

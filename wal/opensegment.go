@@ -16,9 +16,6 @@ const (
 	// These keep a segment within one ClickHouse block, which lands whole or not at all.
 	maxSegmentRows = 1_000_000
 	maxSegmentData = 128 << 20
-
-	// pooledBytes keeps one huge request from pinning its buffer for ever.
-	pooledBytes = 4 << 20
 )
 
 // openSegment is the segment that batches are appended to.
@@ -40,7 +37,7 @@ type openSegment struct {
 type recordBuffers struct {
 	segment.Encoder
 	batches []*segment.Batch
-	entries []byte
+	prefix  []byte
 }
 
 var idleBuffers = sync.Pool{New: func() any { return new(recordBuffers) }}
@@ -75,9 +72,12 @@ func (q *Queue) fitting(group []*pendingBatch) int {
 	return len(group)
 }
 
+// recordWriter takes the bytes that a record adds to the open segment's log, in two parts.
+type recordWriter func(prefix, record []byte) error
+
 // encode passes to write what a group adds to the open segment's log. It creates the segment, with
 // this marker, if there is none.
-func (q *Queue) encode(group []*pendingBatch, marker string, write func(chunk) error) error {
+func (q *Queue) encode(group []*pendingBatch, marker string, write recordWriter) error {
 	if q.store.closed.Load() {
 		return ErrClosed
 	}
@@ -86,26 +86,24 @@ func (q *Queue) encode(group []*pendingBatch, marker string, write func(chunk) e
 	}
 	b := idleBuffers.Get().(*recordBuffers)
 	defer idleBuffers.Put(b)
-	entries := b.entries[:0]
+	b.prefix = b.prefix[:0]
 	if q.open == nil {
 		if err := q.create(group[0].layout, marker); err != nil {
 			return fmt.Errorf("creating a segment: %w", err)
 		}
 		header := b.Header(q.open.id, segment.Header{Table: q.table, Created: q.open.created, Layout: q.open.layout})
 		for range segment.HeaderCopies {
-			entries = q.open.frame(entries, header)
+			b.prefix = append(q.open.prefix(b.prefix, header), header...)
 		}
 	}
 	open, batches := q.open, b.batches[:0]
 	for _, p := range group {
 		batches = append(batches, p.batch)
 	}
-	entries = open.frame(entries, b.Batches(open.id, open.state.End, time.Now(), batches))
+	record := b.Batches(open.id, open.state.End, time.Now(), batches)
 	clear(batches)
-	if b.batches = batches; cap(entries) <= pooledBytes {
-		b.entries = entries
-	}
-	return write(chunk{open.state.size, entries})
+	b.batches, b.prefix = batches, open.prefix(b.prefix, record)
+	return write(b.prefix, record)
 }
 
 // create makes a segment's directory, unsynced.

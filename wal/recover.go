@@ -70,10 +70,16 @@ func (s *Store) recoverQueues() error {
 			ofFormat1[seg] = q
 		}
 	}
-	if err := s.forEach(finished, s.discardRecovered); err != nil {
-		return err
-	}
 	s.upgrade(ofFormat1)
+	return s.forEach(finished, s.discardRecovered)
+}
+
+func (s *Store) discardRecovered(seg *segmentDir) error {
+	if _, err := s.disk.Stat(seg.logPath()); !errors.Is(err, fs.ErrNotExist) || !s.journal.holds(seg) {
+		return seg.discard()
+	}
+	// Its marker was synced before its log was removed. There may be hundreds of these.
+	s.journal.removeLater(seg)
 	return nil
 }
 
@@ -99,15 +105,6 @@ func (s *Store) syncRecovered(segments []*segmentDir) error {
 		}
 	}
 	return s.together(steps...)
-}
-
-func (s *Store) discardRecovered(seg *segmentDir) error {
-	if _, err := s.disk.Stat(seg.logPath()); !errors.Is(err, fs.ErrNotExist) {
-		return seg.discard()
-	}
-	// There may be hundreds of these, and no ack needs them gone.
-	s.journal.removeLater(seg)
-	return nil
 }
 
 // countKeyedBatches sets keyedBatches in the segments that are not sealed. Their markers do not say

@@ -141,9 +141,7 @@ func Open(dir string, options Options) (*Store, error) {
 		s.closed.Store(true)
 		return nil, errors.Join(err, lock.Close())
 	}
-	if !s.journal.isEmpty() {
-		s.wakeUpkeep()
-	}
+	s.wakeUpkeep()
 	return s, nil
 }
 

@@ -51,6 +51,11 @@ func (c *dumpCommand) Run() error {
 		if s.Area != wal.Pending {
 			return nil
 		}
+		if s.Piece.Header == nil && len(s.Piece.Damage) > 0 {
+			// Nothing says whose rows they were.
+			damaged = true
+			return nil
+		}
 		if name := s.Table.String(); !slices.Contains(pending, name) {
 			pending = append(pending, name)
 		}

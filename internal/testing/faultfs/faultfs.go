@@ -68,6 +68,8 @@ func (f *FS) do(point Point, path string, step func() error) error {
 
 func parentName(path string) string { return filepath.Base(filepath.Dir(path)) }
 
+func inJournal(log string) bool { return parentName(filepath.Dir(log)) == "journal" }
+
 func (f *FS) Mkdir(path string) error {
 	step := func() error { return f.FS.Mkdir(path) }
 	switch parentName(path) {
@@ -133,6 +135,8 @@ func (f *file) WriteAt(p []byte, offset int64) (n int, err error) {
 	switch dir := parentName(f.path); {
 	case dir == "keys" || dir == "streams":
 		err = f.disk.do(SaveKeys, f.path, step)
+	case inJournal(f.path):
+		err = f.disk.do(WriteJournal, f.path, step)
 	case filepath.Base(f.path) == vfs.LogFile:
 		err = f.disk.do(WriteLog, f.path, step)
 	default:
@@ -142,6 +146,9 @@ func (f *file) WriteAt(p []byte, offset int64) (n int, err error) {
 }
 
 func (f *file) Sync() error {
+	if inJournal(f.path) {
+		return f.disk.do(SyncJournal, f.path, f.File.Sync)
+	}
 	// A scratch file is synced only to learn whether a log could be.
 	if filepath.Base(f.path) == vfs.LogFile || parentName(f.path) == "tmp" {
 		return f.disk.do(SyncLog, f.path, f.File.Sync)
