@@ -2,7 +2,6 @@ package wal
 
 import (
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -20,9 +19,11 @@ const (
 
 // upkeep is the work that no ack should wait for. It runs on a timer, and only while there is any.
 type upkeep struct {
-	// running is held across a round, and guards failing.
+	// running is held across a round, and guards the next two fields.
 	running ioMutex
 	failing bool
+	// keysOwed means that a segment has left whose keys are not saved.
+	keysOwed bool
 
 	mu sync.Mutex
 	// timer is set from when a round is scheduled until it ends with no work left.
@@ -69,7 +70,7 @@ func (s *Store) upkeepOnTimer() {
 
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	if u.timer = nil; !u.stopped && (len(u.keyed) > 0 || !s.journal.isEmpty()) {
+	if u.timer = nil; !u.stopped && (len(u.keyed) > 0 || u.keysOwed || !s.journal.isEmpty()) {
 		u.timer = time.AfterFunc(next, s.upkeepOnTimer)
 	}
 }
@@ -211,68 +212,4 @@ func (j *journal) removeFinished() error {
 		}
 		return err
 	})
-}
-
-// syncHeldNames comes before keys are saved. A saved key must lead to a marker, or a power cut and
-// a damaged journal together could take its rows unnoticed.
-func (j *journal) syncHeldNames() error {
-	unnamed := map[*segmentDir]bool{}
-	j.mu.Lock()
-	for _, f := range j.files {
-		for _, seg := range f.fed {
-			if !seg.named.Load() && !seg.discarded.Load() {
-				unnamed[seg] = true
-			}
-		}
-	}
-	j.mu.Unlock()
-	return j.store.forEach(slices.Collect(maps.Keys(unnamed)), func(seg *segmentDir) error {
-		seg.changing.Lock()
-		defer seg.changing.Unlock()
-		return ignoreMissing(seg.syncNames())
-	})
-}
-
-// saveKeysLater has a sealed segment's keys saved, so that start-up need not read the whole backlog.
-func (q *Queue) saveKeysLater(seg *segmentDir) {
-	u := &q.store.upkeep
-	u.mu.Lock()
-	u.keyed[seg] = q
-	u.mu.Unlock()
-	q.store.wakeUpkeep()
-}
-
-func (s *Store) saveSealedKeys() error {
-	u := &s.upkeep
-	u.mu.Lock()
-	// The holder of a Head saves its keys itself.
-	maps.DeleteFunc(u.keyed, func(seg *segmentDir, _ *Queue) bool { return seg.taken.Load() })
-	keyed := maps.Clone(u.keyed)
-	u.mu.Unlock()
-	if len(keyed) == 0 {
-		return nil
-	}
-	if err := s.saveKeys(); err != nil {
-		return fmt.Errorf("saving keys: %w", err)
-	}
-	for seg, q := range keyed {
-		q.markKeysSaved(seg)
-		u.mu.Lock()
-		delete(u.keyed, seg)
-		u.mu.Unlock()
-	}
-	return nil
-}
-
-func (q *Queue) markKeysSaved(seg *segmentDir) {
-	seg.changing.Lock()
-	defer seg.changing.Unlock()
-	if seg.taken.Load() {
-		return
-	}
-	q.mu.Lock()
-	seg.state.unsavedKeys = false
-	saved := seg.state
-	q.mu.Unlock()
-	_ = seg.mark(saved) // with the old marker, start-up only reads the segment once more
 }

@@ -264,16 +264,14 @@ func (h *Head) retain(before state) bool {
 // finish removes a segment that has no batch left.
 func (h *Head) finish() error {
 	s, seg := h.queue.store, h.segment
-	// The log is the keys' only copy until they are saved. If even the reserve has no room for
-	// them, the log is removed first, since that makes room.
+	// The log and the journal are the keys' only copies until they are saved. If even the reserve
+	// has no room for them, the log is removed first, since that makes room.
 	unsaved := h.saveKeys() != nil
 	if err := seg.discard(); err != nil {
 		return err
 	}
 	if unsaved {
-		if err := s.saveKeys(); err != nil {
-			s.log.Warn().Err(err).Msg("idempotency keys are held in memory only until the disk has room")
-		}
+		s.saveOwedKeys()
 	}
 	h.leaveQueue()
 	return nil

@@ -329,3 +329,18 @@ func FuzzParseJournal(f *testing.F) {
 		}
 	})
 }
+
+func TestKeysThatAFullDiskHasNoRoomForTakeTheJournals(t *testing.T) {
+	r := inMemory(t, 1)
+	r.add("first")
+	r.drain()
+	mend := r.failing(syscall.ENOSPC, false, faultfs.WriteLog)
+	r.duplicate("row", "key")
+	mend()
+	r.mem.SetFree(0)
+	r.expect("row")
+	r.mem.SetFree(-1)
+	if r.restart(memdisk.PowerCutKeepingNothing); len(r.filesIn(keysDir)) == 0 || !r.duplicate("row", "key") {
+		t.Fatalf("the key is not saved: %q", r.mem.Files())
+	}
+}
