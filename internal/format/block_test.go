@@ -185,6 +185,16 @@ func TestClaimedSizesInABlockCostNoMemory(t *testing.T) {
 	}
 }
 
+// The type would be parsed again for each of a column's dictionaries, however long its name.
+func TestADictionaryOfAggregateStatesIsRefused(t *testing.T) {
+	t.Parallel()
+	const typ = "LowCardinality(AggregateFunction(count))"
+	src := bufio.NewReader(strings.NewReader("\x01\x01\x01v" + string(rune(len(typ))) + typ))
+	if _, err := format.CopyBlock(io.Discard, src, 0, nil); !errors.As(err, new(*format.Error)) {
+		t.Errorf("got %v", err)
+	}
+}
+
 // FuzzBlock requires that the walker and the transcoder agree on where a block ends.
 func FuzzBlock(f *testing.F) {
 	const one, three, zero = "\x01\x00\x00\x00\x00\x00\x00\x00", "\x03\x00\x00\x00\x00\x00\x00\x00", "\x00\x00\x00\x00\x00\x00\x00\x00"

@@ -199,7 +199,7 @@ func (d *decoder) linePrefix(line lineReader) error {
 // atLastLine reports whether no row is left in CSV or TabSeparated; blank holds the bytes that
 // trailing empty lines are made of.
 func (d *decoder) atLastLine(blank string) (bool, error) {
-	const mostBlank = 4096 // keeps the search from being repeated for each of many empty rows
+	const mostBlank = 256 // keeps the search from being repeated for each of many empty rows
 	if !d.skipTrailing {
 		return d.AtEnd(), nil
 	}

@@ -269,8 +269,21 @@ func (in *inference) array() *chtype.Type {
 		if elem == dynamicType && !in.chooses && !isMixable(t) {
 			return nil
 		}
+		// Each element can fill in another part of the common type.
+		size := countParts(elem)
+		if in.parts = parts + size - 1; size > chtype.MaxEncodedParts {
+			return nil
+		}
 	}
 	return wrapped(chtype.Array, elem)
+}
+
+func countParts(t *chtype.Type) int {
+	n := 1
+	for _, elem := range t.Elems {
+		n += countParts(elem)
+	}
+	return n
 }
 
 // isMixable reports whether t is a string, a number or NULL. The server would convert others.

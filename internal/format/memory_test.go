@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
 	"runtime"
 	"strings"
@@ -93,5 +94,22 @@ func TestTheTypesOfABlockCostNoMoreThanWasGranted(t *testing.T) {
 		if allocated > 2*granted+FreeMemory { // some of it is garbage
 			t.Errorf("%.20s: %d bytes were allocated and %d granted", typ, allocated, granted)
 		}
+	}
+}
+
+func TestAnInferredTypeStaysSmall(t *testing.T) {
+	// Each short element fills in another branch of one tree of tuples.
+	var branches []string
+	for n := range 1 << 10 {
+		branch := "[]"
+		for level := range 10 {
+			branch = fmt.Sprintf([]string{`[{"a":%s,"b":[]}]`, `[{"a":[],"b":%s}]`}[n>>level&1], branch)
+		}
+		branches = append(branches, branch)
+	}
+	var s Scanner
+	s.Reset([]byte("["+strings.Join(branches, ",")+"]"), Limits{}.OrDefault(), NewMemory(nil))
+	if inferred := s.Infer(); inferred != nil {
+		t.Errorf("a type of %d parts", countParts(inferred))
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"math"
+	"strings"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/format/chtype"
 )
@@ -68,6 +69,10 @@ func newNativeColumn(t *chtype.Type) *nativeColumn {
 		return nil
 	case chtype.Variant, chtype.Dynamic:
 		if c.dictionary || c.nullable {
+			return nil
+		}
+	case chtype.Other:
+		if c.dictionary && strings.Contains(t.Name, "(") {
 			return nil
 		}
 	case chtype.QBit:
