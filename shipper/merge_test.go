@@ -119,7 +119,79 @@ func TestValuesThatBelongToTheRequestDoNotMoveWithAnOutage(t *testing.T) {
 	r.link.Up()
 	r.proxy.Flush()
 	r.expectQuery("SELECT groupArray(id) FROM (SELECT id FROM t WHERE at < '"+acked+"' AND at > now() - 600 ORDER BY id)", "[1,2,3]")
-	r.expectQuery("SELECT who, q, d < '"+acked+"' FROM t WHERE id < 3 ORDER BY id FORMAT Values", "('writer','q1',1),('writer','q2',1)")
+	r.expectQuery("SELECT who, q, d < '"+acked+"' FROM t ORDER BY id FORMAT Values", "('writer','q1',1),('writer','q2',1),('writer','q3',1)")
+}
+
+func TestDefaultsComputedFromTheRequestDoNotMoveWithAnOutage(t *testing.T) {
+	t.Parallel()
+	r := coldRig(t, chtest.NewDatabase(t), `(id UInt8, at Int64 DEFAULT toUnixTimestamp64Micro(now64(6)),
+		who String DEFAULT concat(currentUser(), '/', queryID())) ENGINE = MergeTree ORDER BY id`, "")
+	insert := func(row string) (before string) {
+		before = r.db.SQL("SELECT toUnixTimestamp64Micro(now64(6))")
+		r.proxy.Do(chtest.Request{Header: chtest.Writer.Header(), Params: chtest.Params("query_id", "q"),
+			Body: "INSERT INTO " + r.table + " FORMAT JSONEachRow " + row}).MustOK(t)
+		return before
+	}
+	// The first round is all transcoded. In the second, the row without who is verbatim.
+	for round, rows := range [][]string{{`{"id":1,"who":"x"}`, `{"id":2,"who":"x"}`}, {`{"id":3}`, `{"id":4,"who":"x"}`}} {
+		insert("")
+		r.link.Down()
+		times := []string{insert(rows[0]), insert(rows[1]), insert("")}
+		r.link.Up()
+		r.proxy.Flush()
+		r.expectQuery(fmt.Sprintf("SELECT count() FROM t WHERE id = %d AND at BETWEEN %[3]s AND %[4]s OR id = %[2]d AND at BETWEEN %[4]s AND %[5]s",
+			2*round+1, 2*round+2, times[0], times[1], times[2]), "2")
+	}
+	r.expectQuery("SELECT who FROM t WHERE id = 3", "writer/q")
+}
+
+func TestALargeFileWithTheRequestsDefaultsIsStoredOnce(t *testing.T) {
+	r := newRig(t, "(id UInt64, who String DEFAULT currentUser()) ENGINE = MergeTree ORDER BY id "+chtest.Dedup, "")
+	file := r.db.Do(chtest.Request{Body: "SELECT number AS id FROM numbers(150000) SETTINGS output_format_parquet_row_group_size = 40000 FORMAT Parquet"}).Body
+	insert := func(format, body string) {
+		r.proxy.Do(chtest.Request{Header: chtest.Writer.Header(), Params: chtest.Params("query", "INSERT INTO "+r.table+" FORMAT "+format), Body: body}).MustOK(t)
+	}
+	insert("CSV", "")
+	checks := len(r.link.Inserts())
+	r.link.Down()
+	insert("Parquet", string(file))
+	r.link.OnRequest(closeRecords(relay))
+	r.link.Next(chtest.Fate{LoseReply: true})
+	r.link.Up()
+	r.proxy.Flush()
+	r.expectQuery("SELECT count(), groupUniqArray(who) FROM t", "150000\t['writer']")
+	if n := len(r.link.Inserts()) - checks; n != 2 {
+		t.Fatalf("%d INSERTs, so it was not repeated once", n)
+	}
+}
+
+func TestRareRequestsLeaveTheRowsOfDirectInserts(t *testing.T) {
+	const seconds, fraction = `"2024-05-17 10:20:30"`, `"2024-05-17 10:20:30.5"`
+	const definition = `(id UInt8, s Nullable(String), j JSON(d Dynamic), n Nested(a UInt8, b Enum8('x' = 3)), at DateTime,
+		day Date DEFAULT toDate(at)) ENGINE = MergeTree ORDER BY id`
+	r := newRig(t, definition, "", "CREATE TABLE direct AS t")
+	r.link.Down()
+	for n, q := range []request{
+		{"", "JSONEachRow", `{"id":$n,"j":{"u":` + seconds + `}}`, nil},
+		{"", "JSONEachRow", `{"id":$n,"j":{"u":` + fraction + `}}`, nil},
+		{"", "JSONEachRow", `{"id":$n,"j":{"d":` + seconds + `}}`, nil},
+		{"", "JSONEachRow", `{"id":$n,"j":{"d":` + fraction + `}}`, nil},
+		{"", "JSONEachRow", `{"id":$n,"j":{"k":1,"k":2}}`, []string{"type_json_skip_duplicated_paths", "1"}},
+		{" (id, s)", "Values", "($n, $$ now() $$), (100 + $n, concat('now()', ‘today’))", nil},
+		{" (id, s)", "Values", "($n + 0, {s:Nullable(String)})", []string{"param_s", `a\n'$n`}},
+		{" (id, s)", "Values", "($n + 0, {s:Nullable(String)})", []string{"param_s", `\N`}},
+		{" (id, n.a)", "Values", "($n + 0, [1, 2])", nil},
+		{" (id, at)", "Values", "($n + 0, '2024-05-17 01:00:00')", []string{"session_timezone", "Asia/Tokyo"}},
+	} {
+		q.send(n, r.db.Insert, "direct").MustOK(t)
+		q.send(n, r.proxy.Insert, r.table).MustOK(t)
+	}
+	r.link.Up()
+	r.proxy.Flush()
+	r.expectQuery("SELECT * FROM t ORDER BY id", r.db.SQL("SELECT * FROM direct ORDER BY id"))
+	if n := len(r.link.Inserts()); n != 2 {
+		t.Fatalf("%d INSERTs, where only the last request needs its own", n)
+	}
 }
 
 func TestALargeFileIsCountedOnceDeliveredAndWaitsForNoBacklog(t *testing.T) {

@@ -88,6 +88,7 @@ func (d *decoder) run(p *Plan, dst io.Writer, src io.Reader, r Request) (Result,
 	d.partial = true
 	d.RowWriter.Reset(p.schema, d.Out[:0], r, p.limits, &d.memory)
 	d.objects.objectRules, d.attempting, d.dynamicDepth, d.parameterBytes = p.rules, false, 0, 0
+	d.objects.canDefer, d.defersIdentity = true, r.User != ""
 	d.inStatement, d.zeroOmitted, d.absentIsNull = p.listed, !p.omittedDefaults, false
 
 	err := d.more(p.limits.RowBytes)

@@ -20,6 +20,8 @@ type objectRules struct {
 	// These are set where the request has other settings, under which a time or a null might
 	// have been read otherwise.
 	noTimes, noNulls bool
+	// canDefer is set where an Unsure text goes to the server, and is not refused.
+	canDefer bool
 }
 
 // objectChecker vets the text of a JSON column. The server parses that text only when the row is
@@ -167,6 +169,12 @@ func (c *objectChecker) typed(e *Encoder, at place) bool {
 	case e.Kind == chtype.String && first == '"':
 		text, err := s.JSONString()
 		return err == nil && utf8.Valid(text)
+	case e.Kind == chtype.Dynamic && c.canDefer && first == '"':
+		// The server tries the types of the block's earlier rows first, and those may be another request's.
+		text, err := s.JSONString()
+		return err == nil && utf8.Valid(text) && !mayBeTime(text)
+	case e.Kind == chtype.Dynamic && c.canDefer && (first == '[' || first == '{'):
+		return false
 	case e.Kind == chtype.String, e.Kind == chtype.Dynamic:
 		return c.any(at)
 	case e.Kind == chtype.Variant:

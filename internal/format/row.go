@@ -33,6 +33,7 @@ type RowWriter struct {
 	inStatement     []bool // by cell; nil means all
 	zeroOmitted     bool   // the statement's columns take their type's zero instead of their DEFAULT
 	absentIsNull    bool   // the statement's columns, if a row lacks them, are as after Default
+	defersIdentity  bool   // a row is Unsure if the server would compute a DEFAULT from its user or query id
 
 	row      uint64 // numbers the rows, so that given needs no clearing
 	given    []givenCell
@@ -217,6 +218,10 @@ func (w *RowWriter) putDefault(cell int) {
 		w.putBlankCell(c, 0)
 	case c.fromRequest != nil && w.putRequestValue(c):
 	default:
+		if c.asksIdentity && w.defersIdentity && w.account.err == nil {
+			// Only a verbatim batch keeps them.
+			w.account.err = unsure(ReasonExpression, "the DEFAULT of "+c.Name+", which asks for the request's user or query id")
+		}
 		w.Out = append(w.Out, useDefault)
 	}
 }

@@ -4,8 +4,10 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/format/chtype"
+	"github.com/chproxy-wal/chproxy-wal/internal/format/statement"
 )
 
 // Schema is a table's columns, resolved for encoding, with what the server assumes about input.
@@ -20,7 +22,7 @@ type Schema struct {
 	profile  map[string]string
 	rules    objectRules
 
-	usesQueryID bool
+	usesQueryID, leavesTime bool
 }
 
 // Cell is one column of a stored row.
@@ -28,7 +30,8 @@ type Cell struct {
 	chtype.Column
 	Encoder *Encoder
 
-	fromRequest *requestValue // set if the column's DEFAULT is one
+	fromRequest  *requestValue // set if the column's DEFAULT is one
+	asksIdentity bool          // its DEFAULT calls currentUser() or queryID()
 }
 
 // NewSchema resolves columns, given as DESCRIBE lists them. profile holds the server's value of
@@ -48,8 +51,11 @@ func NewSchema(columns []chtype.Column, serverZone string, profile map[string]st
 		}
 		cell := Cell{Column: column, Encoder: newEncoder(t, serverZone)}
 		cell.fromRequest = newRequestValue(&cell, s.zone, isColumn)
+		asks := statement.AsksOf(column.Expression)
+		cell.asksIdentity = asks.User || asks.QueryID
+		s.usesQueryID = s.usesQueryID || asks.QueryID
+		s.leavesTime = s.leavesTime || asks.Time && !cell.isFilledFromClock()
 		s.cells = append(s.cells, cell)
-		s.usesQueryID = s.usesQueryID || cell.fromRequest != nil && cell.fromRequest.queryID
 
 		// The server takes any arrays whose names share the part before the first dot for one Nested.
 		if name, member, _ := strings.Cut(column.Name, "."); name != "" && member != "" && t.Kind == chtype.Array {
@@ -69,7 +75,18 @@ func NewSchema(columns []chtype.Column, serverZone string, profile map[string]st
 // Cells returns the cells of a stored row, in order. The caller must not change them.
 func (s *Schema) Cells() []Cell { return s.cells }
 
-// UsesQueryID reports whether a column defaults to the query id, so that a Request should have one.
+// LeavesTimeToServer reports whether a column's DEFAULT calls now() or its kin in a way that a stored
+// row leaves for the server to compute.
+func (s *Schema) LeavesTimeToServer() bool { return s.leavesTime }
+
+func (c *Cell) isFilledFromClock() (ok bool) {
+	if c.fromRequest != nil && c.fromRequest.clock != nil {
+		_, ok = c.fromRequest.clock.append(nil, c.Encoder, time.Date(2025, 1, 15, 12, 0, 0, 0, time.UTC))
+	}
+	return ok
+}
+
+// UsesQueryID reports whether a column's DEFAULT asks for the query id, so that a Request should have one.
 func (s *Schema) UsesQueryID() bool { return s.usesQueryID }
 
 // slack is the room that a RowWriter keeps free, so that short values and the sizes of lists can be

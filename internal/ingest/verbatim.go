@@ -36,10 +36,14 @@ func (in *Insert) writeVerbatim(ctx context.Context, b *Body, o WriteOptions, wh
 	b.batch.Rows, b.batch.Statement = 1, s
 	s.Reason, s.Detail = reasonUnseen, "ClickHouse could not be asked for the table's columns"
 
+	s.User = in.who.userName(rt.kind)
+	if rt.schema == nil || strings.EqualFold(s.Format, "Values") {
+		s.QueryID = o.QueryID
+	}
+
 	var layout *segment.Layout
 	if rt.schema != nil {
 		s.Reason, s.Detail = string(format.ReasonOf(why)), strings.TrimPrefix(why.Error(), format.ErrUnsure.Error()+": ")
-		s.User = in.who.userName(rt.kind)
 		if rt.schema.Schema.UsesQueryID() {
 			o.QueryID = queryIDFor(rt.schema.Schema, o.QueryID)
 			s.QueryID = o.QueryID

@@ -22,6 +22,9 @@ import (
 const (
 	// MaxBodyBytes is the size up to which a verbatim batch can share an INSERT.
 	MaxBodyBytes = 64 << 10
+	// maxPinnedBytes is the size up to which it goes through format() for the sake of its defaults,
+	// which only there can be given the request's values.
+	maxPinnedBytes = 2 << 20
 	// maxBodies and maxStatementBytes keep a statement within the server's default limits.
 	maxBodies         = 500
 	maxStatementBytes = 200 << 10
@@ -56,7 +59,12 @@ func isValues(s *segment.Statement) bool { return strings.EqualFold(s.Format, "V
 func NewBody(server *catalog.Server, columns []chtype.Column, batch segment.Meta, data io.Reader) (*Body, error) {
 	s := batch.Statement
 	listed, ok := columnsOf(s, columns)
-	if !ok || !server.ParsesBodies || batch.Size > MaxBodyBytes || s.Careful || isOn(s.Settings["insert_allow_materialized_columns"]) {
+	mostData, mostText := MaxBodyBytes, maxStatementBytes
+	if batch.Size > mostData && slices.ContainsFunc(columns, asksForRequest) {
+		mostData, mostText = maxPinnedBytes, 3*maxPinnedBytes
+	}
+	if !ok || !server.ParsesBodies || batch.Size > mostData || s.Careful || isOn(s.Settings["insert_allow_materialized_columns"]) ||
+		s.Settings[zoneSetting] != "" && readsServerZone(columns) {
 		return nil, nil
 	}
 	request := requestOf(s, batch.Accepted)
@@ -87,10 +95,37 @@ func NewBody(server *catalog.Server, columns []chtype.Column, batch segment.Meta
 	for name, value := range left {
 		b.settings[parameterPrefix+name] = value
 	}
-	if b.data = text.Bytes(); b.size()+len(b.structure) > maxStatementBytes {
+	if b.data = text.Bytes(); b.size()+len(b.structure) > mostText {
 		return nil, err
 	}
 	return b, err
+}
+
+func asksForRequest(c chtype.Column) bool {
+	return c.Insertable() && statement.AsksOf(c.Expression) != statement.Asks{}
+}
+
+const zoneSetting = "session_timezone"
+
+var zonelessTime = regexp.MustCompile(`DateTime(64\(\d\)|[,)]|$)`)
+
+// readsServerZone reports whether a default that we may have to compute reads a time that names no
+// zone. In the table such a column has the server's zone, but in format() and input() the session's.
+func readsServerZone(columns []chtype.Column) bool {
+	return slices.ContainsFunc(columns, func(c chtype.Column) bool {
+		return zonelessTime.MatchString(c.Type) && isReadByDefault(c, columns, 3)
+	})
+}
+
+// isReadByDefault looks through at most depth computed columns for a DEFAULT that reads c.
+func isReadByDefault(c chtype.Column, columns []chtype.Column, depth int) bool {
+	return depth > 0 && slices.ContainsFunc(columns, func(other chtype.Column) bool {
+		return reads(other, c) && (other.Insertable() || isReadByDefault(other, columns, depth-1))
+	})
+}
+
+func reads(reader, c chtype.Column) bool {
+	return slices.Contains(catalog.Names(reader.Expression), c.Name)
 }
 
 func namesOf(columns []chtype.Column) []string {
@@ -108,10 +143,11 @@ func structureOf(listed, columns []chtype.Column, request statement.Request, use
 	declare := func(c chtype.Column, rest string) {
 		declarations = append(declarations, clickhouse.QuoteName(c.Name)+" "+c.Type+rest)
 	}
-	nested := map[string]bool{}
+	// siblings holds one listed array of each Nested structure.
+	siblings := map[string]string{}
 	for _, c := range listed {
-		if prefix, _, isNested := strings.Cut(c.Name, "."); isNested {
-			nested[prefix] = true
+		if prefix, _, isNested := strings.Cut(c.Name, "."); isNested && strings.HasPrefix(c.Type, "Array(") {
+			siblings[prefix] = c.Name
 		}
 		if HasExpression(c) && useDefaults {
 			declare(c, " DEFAULT "+request.PinExpression(c.Expression))
@@ -122,12 +158,14 @@ func structureOf(listed, columns []chtype.Column, request statement.Request, use
 	for _, c := range columns {
 		prefix, _, isNested := strings.Cut(c.Name, ".")
 		expression := request.PinExpression(c.Expression)
-		usedBy := func(other chtype.Column) bool { return slices.Contains(catalog.Names(other.Expression), c.Name) }
+		usedBy := func(other chtype.Column) bool { return reads(other, c) }
 		switch {
 		case slices.Contains(listed, c):
-		case isNested && nested[prefix] && expression == "":
+		case isNested && siblings[prefix] != "" && expression == "" && strings.HasPrefix(c.Type, "Array("):
 			// An INSERT gives it as many elements as its siblings have.
-			return "", false
+			element := c.Type[len("Array(") : len(c.Type)-1]
+			declare(c, fmt.Sprintf(" ALIAS arrayWithConstant(length(%s), defaultValueOfTypeName(%s))",
+				clickhouse.QuoteName(siblings[prefix]), clickhouse.QuoteString(element)))
 		case catalog.IsVolatile(expression) && slices.ContainsFunc(columns, usedBy):
 			// Each use of an ALIAS would draw another value.
 			return "", false
@@ -153,7 +191,7 @@ func (b *Body) size() int {
 }
 
 // actsOnParsing matches the settings that only the format reads, so that each body can have its own.
-var actsOnParsing = regexp.MustCompile(`^(input_format_|format_|date_time_input_format$|bool_(true|false)_representation$|precise_float_parsing$)`)
+var actsOnParsing = regexp.MustCompile(`^(input_format_|format_|type_json_|json_type_|date_time_input_format$|bool_(true|false)_representation$|precise_float_parsing$)`)
 
 // bodies writes the calls of format() for one statement.
 type bodies struct {

@@ -1,8 +1,10 @@
 package insert
 
 import (
+	"encoding/binary"
 	"errors"
 	"io"
+	"time"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/format/chtype"
 )
@@ -15,33 +17,42 @@ type cellUse struct{ marked, valued bool }
 // survey finds which columns have values and which have default markers.
 func survey(layout []chtype.Column, data func(io.Writer) error) ([]cellUse, error) {
 	cells := make([]cellUse, len(layout))
-	return cells, walkRows(layout, data, func(_, markers []byte) error {
+	return cells, newRowWalker(layout, func(_, markers []byte) error {
 		for i, marker := range markers {
 			cells[i].marked = cells[i].marked || marker == 1
 			cells[i].valued = cells[i].valued || marker == 0
 		}
 		return nil
-	})
+	}).walk(data)
 }
 
-// withFlags appends to each row one UInt8 cell for each flagged column: 1 if its cell is marked.
-func withFlags(layout []chtype.Column, flagged []int, data func(io.Writer) error) func(io.Writer) error {
+// withFlags appends to each row one UInt8 cell for each flagged column: 1 if its cell is marked. If
+// one of them asks for the time, a DateTime64(9) with that of the row's batch follows.
+func withFlags(layout []chtype.Column, flagged []int, rows storedRows) func(io.Writer) error {
+	timed := asksForTime(layout, flagged)
 	return func(dst io.Writer) error {
-		var out []byte
-		return walkRows(layout, data, func(row, markers []byte) error {
+		var out, timeCell []byte
+		w := newRowWalker(layout, func(row, markers []byte) error {
 			out = append(out[:0], row...)
 			for _, i := range flagged {
 				out = append(out, 0, markers[i])
 			}
+			out = append(out, timeCell...)
 			_, err := dst.Write(out)
 			return err
+		})
+		return rows.each(func(accepted time.Time, write func(io.Writer) error) error {
+			if timed {
+				timeCell = binary.LittleEndian.AppendUint64(append(timeCell[:0], 0), uint64(accepted.UnixNano()))
+			}
+			return w.walk(write)
 		})
 	}
 }
 
-// walkRows visits each stored row with its cells' markers.
-func walkRows(layout []chtype.Column, data func(io.Writer) error, visit func(row, markers []byte) error) error {
-	w := rowWalker{visit: visit, markers: make([]byte, len(layout))}
+// newRowWalker returns a walker that visits each stored row with its cells' markers.
+func newRowWalker(layout []chtype.Column, visit func(row, markers []byte) error) *rowWalker {
+	w := &rowWalker{visit: visit, markers: make([]byte, len(layout))}
 	for _, column := range layout {
 		t, err := chtype.Parse(column.Type)
 		if err != nil {
@@ -50,7 +61,12 @@ func walkRows(layout []chtype.Column, data func(io.Writer) error, visit func(row
 		}
 		w.types = append(w.types, t)
 	}
-	if err := data(&w); err != nil {
+	return w
+}
+
+// walk visits all the rows that data writes.
+func (w *rowWalker) walk(data func(io.Writer) error) error {
+	if err := data(w); err != nil {
 		return err
 	}
 	if err := w.drain(); err != nil || len(w.pending) == 0 {

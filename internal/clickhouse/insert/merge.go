@@ -29,6 +29,8 @@ type run struct {
 	storedRows, counted, data int64
 	// volatile means that a body can give other values each time that it is parsed.
 	volatile bool
+	// large means that it is one large body, whose caller may wait for an INSERT of its own.
+	large bool
 }
 
 // buildMixed is for a piece that has verbatim batches. columns are the table's when they were accepted.
@@ -51,7 +53,7 @@ func (r *Request) buildMixed(columns []chtype.Column) error {
 	}
 	r.Piece.To, r.Rows, r.callers = end, run.counted, run.shared
 	if run.count == 0 {
-		return r.buildRows(storedRows{columns, r.Piece.WriteData, r.Piece.WriteFrames}, r.options.Rename)
+		return r.buildRows(rowsOf(r.Piece, columns), r.options.Rename)
 	}
 	return r.buildMerged(&run, columns)
 }
@@ -60,6 +62,10 @@ func (r *Request) buildMixed(columns []chtype.Column) error {
 func (r *Request) extend(run *run, columns []chtype.Column, batch segment.Meta, data io.Reader) (added bool, err error) {
 	shared, own := map[string]string{}, []clickhouse.Setting{}
 	maps.Copy(shared, r.callers)
+	large := batch.Statement != nil && batch.Size > MaxBodyBytes
+	if run.large || large && run.shared != nil {
+		return false, nil
+	}
 	var body *Body
 	if batch.Statement != nil {
 		if r.options.Alone || r.options.Avoid&InputFunction != 0 {
@@ -75,7 +81,7 @@ func (r *Request) extend(run *run, columns []chtype.Column, batch segment.Meta, 
 		return false, nil
 	}
 
-	run.shared, run.data = shared, run.data+int64(batch.Size)
+	run.shared, run.data, run.large = shared, run.data+int64(batch.Size), large
 	if !batch.Uncounted() {
 		run.counted += rows
 	}
@@ -117,7 +123,7 @@ func (r *Request) sortSettings(body *Body, shared map[string]string) (own []clic
 }
 
 func (r *Request) buildMerged(run *run, columns []chtype.Column) error {
-	r.Verbatim, r.Merged, r.Uses = true, true, InputFunction
+	r.Verbatim, r.Merged, r.Uses, r.bodies = true, true, InputFunction, run.count
 	layout := chtype.Layout(columns)
 	change := compare(layout, columns, r.table.Columns, r.options.Rename)
 	if r.Altered, r.insert.Columns = change.matters, change.columns(); r.Altered {
@@ -126,19 +132,13 @@ func (r *Request) buildMerged(run *run, columns []chtype.Column) error {
 	r.chooseShards(r.spreadOfVerbatim(run.volatile), false)
 
 	if run.storedRows > 0 {
-		data := func(dst io.Writer) error {
-			return r.Piece.Each(func(_ int, batch segment.Meta, data io.Reader) (err error) {
-				if batch.Statement == nil {
-					_, err = io.Copy(dst, data)
-				}
-				return err
-			})
-		}
-		cells, err := survey(layout, data)
+		rows := rowsOf(r.Piece, columns)
+		rows.frames = compressed(rows.data)
+		cells, err := survey(layout, rows.data)
 		if err != nil {
 			return err
 		}
-		source, _ := r.throughInput(storedRows{columns, data, compressed(data)}, cells, namesOf(layout))
+		source, _ := r.throughInput(rows, cells, namesOf(layout))
 		run.branches = append(run.branches, fmt.Sprintf(
 			"(SELECT *, (rowNumberInAllBlocks() + 1) * %d + %d AS chproxy_wal_place, toUInt64(0) AS chproxy_wal_row FROM (%s))", placeStep, maxBodies, source))
 		r.insert.Format, r.pins[jsonAsString] = untypedFormat, "1"

@@ -129,6 +129,8 @@ type Request struct {
 	gradual bool
 	// token is the caller's own, if the piece is one batch that is shipped under it.
 	token string
+	// bodies counts the batches that go through format().
+	bodies int
 	// flags tells two encodings of the same rows apart: see fromInput.
 	flags string
 }
@@ -149,7 +151,7 @@ func Build(piece segment.Piece, table *catalog.Table, options Options) (*Request
 	default:
 		r.callers = layout.Settings
 		if err = r.cutToCost(totals); err == nil {
-			err = r.buildRows(storedRows{layout.Columns, r.Piece.WriteData, r.Piece.WriteFrames}, options.Rename)
+			err = r.buildRows(rowsOf(r.Piece, layout.Columns), options.Rename)
 		}
 	}
 	if err == nil {
@@ -170,9 +172,9 @@ func Build(piece segment.Piece, table *catalog.Table, options Options) (*Request
 // Empty returns the statement that rows for the table would be sent with, and no rows.
 func Empty(table *catalog.Table, options Options) *Request {
 	r := newRequest(table, options)
-	nothing := func(io.Writer) error { return nil }
+	nothing := storedRows{table.Columns, func(batchVisitor) error { return nil }, func(io.Writer) error { return nil }}
 	r.Piece = new(segment.Index).Piece(0, 0)
-	_ = r.buildRows(storedRows{table.Columns, nothing, nothing}, nil) // only reading rows can fail
+	_ = r.buildRows(nothing, nil) // only reading rows can fail
 	r.finish()
 	return r
 }
@@ -183,7 +185,7 @@ func newRequest(table *catalog.Table, options Options) *Request {
 
 func (r *Request) finish() {
 	r.chooseBlocks()
-	if !r.Verbatim && r.Totals.Batches > 1 && slices.ContainsFunc(r.table.Columns, hasJSON) {
+	if r.Totals.Batches-r.bodies > 1 && slices.ContainsFunc(r.table.Columns, hasJSON) {
 		// Otherwise the server types a path by the block's earlier rows, so that a request with a
 		// time in seconds would cut the fraction off the next request's. Merges make subcolumns later.
 		r.pins["max_dynamic_subcolumns_in_json_type_parsing"] = "0"

@@ -8,9 +8,12 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
 	"github.com/chproxy-wal/chproxy-wal/internal/format/chtype"
+	"github.com/chproxy-wal/chproxy-wal/internal/format/statement"
+	"github.com/chproxy-wal/chproxy-wal/segment"
 )
 
 const (
@@ -22,8 +25,31 @@ const (
 
 // storedRows are rows with a default marker per cell, and the table's columns when they were accepted.
 type storedRows struct {
-	columns      []chtype.Column
-	data, frames func(io.Writer) error
+	columns []chtype.Column
+	each    func(batchVisitor) error
+	frames  func(io.Writer) error
+}
+
+// batchVisitor is given the time at which a batch was accepted, and a writer of its rows.
+type batchVisitor func(accepted time.Time, write func(io.Writer) error) error
+
+// rowsOf returns a piece's stored rows. Its frames also hold the verbatim batches, if there are any.
+func rowsOf(piece segment.Piece, columns []chtype.Column) storedRows {
+	return storedRows{columns: columns, frames: piece.WriteFrames, each: func(visit batchVisitor) error {
+		return piece.Each(func(_ int, batch segment.Meta, data io.Reader) error {
+			if batch.Statement != nil {
+				return nil
+			}
+			return visit(batch.Accepted, func(dst io.Writer) error {
+				_, err := io.Copy(dst, data)
+				return err
+			})
+		})
+	}}
+}
+
+func (s storedRows) data(dst io.Writer) error {
+	return s.each(func(_ time.Time, write func(io.Writer) error) error { return write(dst) })
 }
 
 // buildRows writes the statement for stored rows.
@@ -48,9 +74,12 @@ func (r *Request) buildRows(rows storedRows, rename map[string]string) (err erro
 			cells, err = survey(layout, rows.data)
 		}
 	}
-	if len(r.table.VolatileKey) > 0 {
+	// Only in input() can a DEFAULT that the server computes be given the time of its request.
+	timed := mayUseInput && r.table.Schema.LeavesTimeToServer() && (r.callers[zoneSetting] == "" || !readsServerZone(rows.columns))
+	if len(r.table.VolatileKey) > 0 || timed {
 		surveyCells()
 	}
+	viaInput = viaInput || timed && asksForTime(layout, flaggedCells(layout, cells))
 	filter := r.chooseShards(r.spread(layout, cells), mayUseInput && !r.Altered && !jsonAsText)
 	if viaInput = viaInput || filter != ""; viaInput && (r.Altered || slices.ContainsFunc(layout, HasExpression)) {
 		surveyCells()
@@ -79,17 +108,26 @@ func (r *Request) buildRows(rows storedRows, rename map[string]string) (err erro
 // the frames to match. cells may be nil if no column has an expression.
 func (r *Request) throughInput(rows storedRows, cells []cellUse, targets []string) (string, []chtype.Column) {
 	layout := chtype.Layout(rows.columns)
-	var flagged []int
-	for i, column := range layout {
-		if HasExpression(column) && cells[i].marked {
-			flagged = append(flagged, i)
-		}
-	}
+	flagged := flaggedCells(layout, cells)
 	if r.insert.Frames = rows.frames; len(flagged) > 0 {
-		r.insert.Frames = compressed(withFlags(layout, flagged, rows.data))
+		r.insert.Frames = compressed(withFlags(layout, flagged, rows))
 		r.flags = fmt.Sprintf("%08x", crc32.ChecksumIEEE(fmt.Append(nil, flagged)))
 	}
 	return fromInput(layout, rows.columns, targets, flagged, r.needsJSONAsText(layout))
+}
+
+// flaggedCells returns the columns whose expression some row needs.
+func flaggedCells(layout []chtype.Column, cells []cellUse) (flagged []int) {
+	for i, cell := range cells {
+		if cell.marked && HasExpression(layout[i]) {
+			flagged = append(flagged, i)
+		}
+	}
+	return flagged
+}
+
+func asksForTime(layout []chtype.Column, flagged []int) bool {
+	return slices.ContainsFunc(flagged, func(i int) bool { return statement.AsksOf(layout[i].Expression).Time })
 }
 
 func (r *Request) needsJSONAsText(layout []chtype.Column) bool {
@@ -133,11 +171,16 @@ func typedHeader(layout []chtype.Column) []byte {
 // fromInput returns the SELECT that reads stored rows, and the columns that it expects.
 //
 // input() gives a marked cell its type's zero and ignores DEFAULT expressions. So each column
-// that needs its expression has a flag at the row's end, and the SELECT computes the old one.
+// that needs its expression has a flag at the row's end, and the SELECT computes the old one. If one
+// of those asks for the time, that of the row's request comes last.
 func fromInput(layout, columns []chtype.Column, targets []string, flagged []int, jsonAsText bool) (string, []chtype.Column) {
 	read := slices.Clone(layout)
 	var computed, inner, outer, structure []string
+	const timeColumn = "chproxy_wal_time"
 	evaluate := func(c chtype.Column) string {
+		if c.Insertable() {
+			c.Expression = statement.Request{TimeColumn: timeColumn}.PinExpression(c.Expression)
+		}
 		return fmt.Sprintf("CAST(%s, %s)", c.Expression, clickhouse.QuoteString(c.Type))
 	}
 	for i, column := range layout {
@@ -159,6 +202,9 @@ func fromInput(layout, columns []chtype.Column, targets []string, flagged []int,
 			value = fmt.Sprintf("CAST(%s, %s)", value, clickhouse.QuoteString(column.Type))
 		}
 		inner = append(inner, fmt.Sprintf("if(%s, %s, %s) AS %s", flag, evaluate(column), value, name))
+	}
+	if asksForTime(layout, flagged) {
+		read = append(read, chtype.Column{Name: timeColumn, Type: "DateTime64(9)"})
 	}
 	for _, column := range columns {
 		if !column.Insertable() && len(flagged) > 0 {

@@ -57,11 +57,14 @@ func (r *Request) buildUnchecked() error {
 	}
 
 	r.Piece = run
-	data := func(dst io.Writer) error {
+	rows := storedRows{columns: r.table.Columns, each: func(visit batchVisitor) error {
 		return run.Each(func(_ int, batch segment.Meta, data io.Reader) error {
-			_, err := t.Transcode(dst, batch, data)
-			return err
+			return visit(batch.Accepted, func(dst io.Writer) error {
+				_, err := t.Transcode(dst, batch, data)
+				return err
+			})
 		})
-	}
-	return r.buildRows(storedRows{r.table.Columns, data, compressed(data)}, nil)
+	}}
+	rows.frames = compressed(rows.data)
+	return r.buildRows(rows, nil)
 }

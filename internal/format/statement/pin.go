@@ -1,8 +1,12 @@
 package statement
 
 import (
+	"bytes"
+	"cmp"
 	"fmt"
 	"io"
+	"regexp"
+	"strconv"
 	"strings"
 	"time"
 )
@@ -11,10 +15,30 @@ import (
 // computed them when the rows are delivered.
 type Request struct {
 	Time time.Time
+	// TimeColumn, if set, names a DateTime64(9) that holds each row's time, in place of Time.
+	TimeColumn string
 	// An empty User or QueryID is left to the server.
 	User, QueryID string
 	// Parameters are what {name:Type} stands for in Values.
 	Parameters map[string]string
+}
+
+const (
+	// longestToken bounds what PinValues holds. From a longer string or comment on, it only copies.
+	longestToken = 1 << 20
+	// Values of more than shortValue bytes are written in up to mostInlined bytes in all, so that a
+	// short text cannot grow without end by naming a long parameter often.
+	shortValue, mostInlined = 64, 64 << 10
+)
+
+// Asks says which of a request's values an expression calls for.
+type Asks struct{ Time, User, QueryID bool }
+
+// AsksOf looks at a column's default.
+func AsksOf(expression string) Asks {
+	var p pinner
+	p.rewrite(nil, []byte(expression), true)
+	return p.asks
 }
 
 // PinExpression writes the request's values into a column's default.
@@ -42,7 +66,10 @@ func (r Request) PinValues(dst io.Writer, src io.Reader) (used, left map[string]
 		if _, err := dst.Write(out); err != nil {
 			return nil, nil, err
 		}
-		text = append(text[:0], text[done:]...)
+		if text = append(text[:0], text[done:]...); len(text) > longestToken {
+			_, err := io.Copy(dst, io.MultiReader(bytes.NewReader(text), src))
+			return p.used, p.left, err
+		}
 	}
 	return p.used, p.left, nil
 }
@@ -52,6 +79,8 @@ type pinner struct {
 	// values is set for Values, which has no column names, so that a bare word can only be a function.
 	values     bool
 	used, left map[string]string
+	inlined    int
+	asks       Asks
 }
 
 // rewrite appends the pinned form of text[:done] to dst. Unless the text is final, it stops before
@@ -66,6 +95,8 @@ func (p *pinner) rewrite(dst, text []byte, final bool) (_ []byte, done int) {
 			replacement = p.function(&l, strings.ToLower(string(t.text)))
 		case p.values && t.isSign('{'):
 			replacement = p.parameter(&l)
+		case t.kind == tokenSign:
+			l.skipRareQuotes(start)
 		}
 		switch {
 		case l.atEnd && !final:
@@ -81,6 +112,25 @@ func (p *pinner) rewrite(dst, text []byte, final bool) (_ []byte, done int) {
 	}
 }
 
+// rareQuote matches what opens a $tag$ string $tag$, or a string or a name in typographic quotes.
+var rareQuote = regexp.MustCompile(`^(?:\$\w*\$|‘|“)`)
+
+// skipRareQuotes passes such a text if one opens at start.
+func (l *lexer) skipRareQuotes(start int) {
+	if c := l.text[start]; c != '$' && c != "‘"[0] {
+		return
+	}
+	opening := string(rareQuote.Find(l.text[start:]))
+	if opening == "" {
+		l.skipWord() // the quote may be cut off, which this and the next line note
+		l.at(1)
+		return
+	}
+	closing := cmp.Or(map[string]string{"‘": "’", "“": "”"}[opening], opening)
+	_, rest, closed := bytes.Cut(l.text[start+len(opening):], []byte(closing))
+	l.pos, l.atEnd = len(l.text)-len(rest), l.atEnd || !closed
+}
+
 // acceptSign consumes the next token if it is that sign.
 func (l *lexer) acceptSign(c byte) bool {
 	before := l.pos
@@ -91,17 +141,26 @@ func (l *lexer) acceptSign(c byte) bool {
 	return false
 }
 
+// clock returns the first argument of toDateTime and that of toDateTime64.
+func (r Request) clock() (seconds, nanoseconds string) {
+	if r.TimeColumn != "" {
+		return r.TimeColumn, r.TimeColumn
+	}
+	return strconv.FormatInt(r.Time.Unix(), 10), fmt.Sprintf("'%d.%09d'", r.Time.Unix(), r.Time.Nanosecond())
+}
+
 // function returns what replaces a word and the brackets that it has consumed after it, or "".
 func (p *pinner) function(l *lexer, name string) string {
-	moment := fmt.Sprintf("toDateTime(%d", p.Time.Unix())
+	seconds, nanoseconds := p.clock()
+	moment := "toDateTime(" + seconds
 	// whole stands for a call without arguments, and start precedes the arguments of one that has some.
 	var whole, start string
-	bare := false
+	bare, asked := false, &p.asks.Time
 	switch name {
 	case "now", "current_timestamp", "localtimestamp", "nowinblock":
 		whole, start, bare = moment+")", moment+", ", name != "nowinblock"
 	case "now64", "nowinblock64":
-		start = fmt.Sprintf("toDateTime64('%d.%09d', ", p.Time.Unix(), p.Time.Nanosecond())
+		start = "toDateTime64(" + nanoseconds + ", "
 		whole = start + "3)"
 	case "utctimestamp", "utc_timestamp":
 		whole = moment + ", 'UTC')"
@@ -109,31 +168,40 @@ func (p *pinner) function(l *lexer, name string) string {
 		whole, bare = "toDate("+moment+"))", name != "curdate"
 	case "yesterday":
 		whole = "subtractDays(toDate(" + moment + ")), 1)"
-	case "currentuser", "current_user", "user":
-		whole = literalUnlessEmpty(p.User)
-	case "queryid", "query_id", "initialqueryid", "initial_query_id":
-		whole = literalUnlessEmpty(p.QueryID)
+	case "currentuser", "current_user", "user", "session_user", "authenticateduser", "authuser":
+		whole, bare, asked = p.literal(p.User), name == "current_user", &p.asks.User
+	case "queryid", "query_id", "initialqueryid", "initial_query_id", "currentqueryid", "current_query_id":
+		whole, asked = p.literal(p.QueryID), &p.asks.QueryID
+	default:
+		return ""
 	}
-	before := l.pos
-	switch {
-	case whole == "":
-	case !l.acceptSign('('):
-		if bare && p.values {
-			return whole
-		}
-	case l.acceptSign(')'):
-		return whole
-	case start != "":
-		return start
+	before, replacement := l.pos, ""
+	switch called := l.acceptSign('('); {
+	case !called && bare && p.values, called && l.acceptSign(')'):
+		*asked, replacement = true, whole
+	case called && start != "":
+		*asked, replacement = true, start
 	}
-	l.pos = before
-	return ""
+	if replacement == "" {
+		l.pos = before
+	}
+	return replacement
+}
+
+// mayInline reports whether there is room to write a value in, and takes it.
+func (p *pinner) mayInline(value string) bool {
+	if len(value) > shortValue {
+		p.inlined += len(value)
+		return p.inlined <= mostInlined
+	}
+	return true
 }
 
 var literalEscapes = strings.NewReplacer(`\`, `\\`, `'`, `\'`)
 
-func literalUnlessEmpty(text string) string {
-	if text == "" {
+// literal returns "" for a text that is left to the server.
+func (p *pinner) literal(text string) string {
+	if text == "" || !p.mayInline(text) {
 		return ""
 	}
 	return "'" + literalEscapes.Replace(text) + "'"
@@ -155,25 +223,50 @@ func (p *pinner) parameter(l *lexer) string {
 	}
 	p.used[string(name.text)] = value
 	if t.isSign('}') {
-		typeName := strings.TrimSpace(string(l.text[from : l.pos-1]))
-		// The server reads a parameter as a field of TabSeparated. A cast from a string reads the
-		// same, unless there are escapes, or a NULL could stand in for an error.
-		if typeName != "" && !strings.ContainsAny(value, "\\\t\n\r") && !containsAny(typeName, "Nullable", "Identifier", "Variant", "Dynamic") {
-			return fmt.Sprintf("CAST('%s', %s)", literalEscapes.Replace(value), literalUnlessEmpty(typeName))
+		if p.mayInline(value) {
+			if cast := castOf(value, strings.TrimSpace(string(l.text[from:l.pos-1]))); cast != "" {
+				return cast
+			}
 		}
-	}
-	if t.isSign('}') {
 		p.left[string(name.text)] = value
 	}
 	l.pos = before
 	return ""
 }
 
-func containsAny(text string, parts ...string) bool {
-	for _, part := range parts {
-		if strings.Contains(text, part) {
-			return true
+var (
+	nullableType = regexp.MustCompile(`^Nullable\((.+)\)$`)
+	// castsOtherwise matches types for which a cast guesses, or gives NULL in place of an error.
+	castsOtherwise = regexp.MustCompile(`^$|Nullable|Identifier|Variant|Dynamic`)
+	// plainTime matches what the parameters' basic parser and a cast's best-effort one read alike.
+	plainTime    = regexp.MustCompile(`^(?:\d{9,10}|[12]\d{3}-\d\d-\d\d(?:[ T]\d\d:\d\d:\d\d)?)$`)
+	withFraction = regexp.MustCompile(`^(.*:\d\d|\d{9,10})\.\d{1,9}$`)
+	// plainEscapes matches a text whose escapes mean the same in TabSeparated and in SQL.
+	plainEscapes = regexp.MustCompile(`^(?:[^\\]|\\[\\'nrt0bf])*$`)
+	bareQuotes   = strings.NewReplacer(`\\`, `\\`, `\'`, `\'`, `'`, `\'`)
+)
+
+// castOf returns an expression for the value that the server gives a parameter, which it reads as a
+// field of TabSeparated. It returns "" where a cast from a string might give another.
+func castOf(value, typeName string) string {
+	cast := func(expression string) string {
+		return "CAST(" + expression + ", '" + literalEscapes.Replace(typeName) + "')"
+	}
+	if inner := nullableType.FindStringSubmatch(typeName); inner != nil && !castsOtherwise.MatchString(inner[1]) {
+		if value == `\N` {
+			return cast("NULL")
+		} else if expression := castOf(value, inner[1]); expression != "" {
+			return cast(expression)
 		}
 	}
-	return false
+	if strings.HasPrefix(typeName, "DateTime64") && plainTime.MatchString(withFraction.ReplaceAllString(value, "$1")) {
+		return cast("'" + value + "'")
+	}
+	switch {
+	case castsOtherwise.MatchString(typeName), strings.ContainsAny(value, "\t\n\r"),
+		strings.HasPrefix(typeName, "DateTime") && !plainTime.MatchString(value),
+		strings.Contains(value, `\`) && (typeName != "String" || !plainEscapes.MatchString(value)):
+		return ""
+	}
+	return cast("'" + bareQuotes.Replace(value) + "'")
 }

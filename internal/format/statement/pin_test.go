@@ -5,12 +5,13 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/iotest"
 	"time"
 )
 
 var request = Request{
 	Time: time.Unix(100, 5), User: "o'neil", QueryID: "q",
-	Parameters: map[string]string{"id": "7", "text": "it's", "escaped": `a\tb`, "unused": "secret"},
+	Parameters: map[string]string{"id": "7", "text": "it's", "escaped": `a\x41`, "lines": `a\n\'b'`, "null": `\N`, "zoned": "2024-05-17T10:20:30Z", "unused": "secret"},
 }
 
 var pinned = map[string]string{
@@ -19,7 +20,10 @@ var pinned = map[string]string{
 	"('now()', /* now() */ snow(), 'it\\'s now')":  "('now()', /* now() */ snow(), 'it\\'s now')",
 	"(currentUser(), queryID())":                   `('o\'neil', 'q')`,
 	"({id:UInt8}, {text: String}, {'id':1})":       `(CAST('7', 'UInt8'), CAST('it\'s', 'String'), {'id':1})`,
-	"({escaped:String}, {id:Nullable(UInt8)}, {x:": "({escaped:String}, {id:Nullable(UInt8)}, {x:",
+	"({escaped:String}, {id:Nullable(UInt8)}, {x:": "({escaped:String}, CAST(CAST('7', 'UInt8'), 'Nullable(UInt8)'), {x:",
+	"({lines:String}, {null:Nullable(Date)})":      `(CAST('a\n\'b\'', 'String'), CAST(NULL, 'Nullable(Date)'))`,
+	"({zoned:DateTime}, current_user)":             `({zoned:DateTime}, 'o\'neil')`,
+	"($$now()$$, $a$ it's $$ $a$, ‘today’, now())": "($$now()$$, $a$ it's $$ $a$, ‘today’, toDateTime(100))",
 	"(now(), 'never closed":                        "(toDateTime(100), 'never closed",
 }
 
@@ -43,6 +47,32 @@ func TestValuesGetTheRequestsOwnValues(t *testing.T) {
 	}
 	if got := request.PinExpression("if(now > 0, now(), today)"); got != "if(now > 0, toDateTime(100), today)" {
 		t.Errorf("a column's name was taken for a function: %s", got)
+	}
+}
+
+func TestALongParameterIsNotWrittenInWithoutEnd(t *testing.T) {
+	long := strings.Repeat("x", 10<<10)
+	r := Request{QueryID: long, Parameters: map[string]string{"p": long}}
+	var out strings.Builder
+	_, left, err := r.PinValues(&out, strings.NewReader(strings.Repeat("({p:String}, queryID())", 1000)))
+	if err != nil || out.Len() > 2*mostInlined || left["p"] != long {
+		t.Errorf("%d bytes, %d parameters left to the server, %v", out.Len(), len(left), err)
+	}
+}
+
+// largestWrite shows how much PinValues holds at a time.
+type largestWrite struct{ largest, total int }
+
+func (w *largestWrite) Write(p []byte) (int, error) {
+	w.largest, w.total = max(w.largest, len(p)), w.total+len(p)
+	return len(p), nil
+}
+
+func TestAHugeStringIsCopiedAndNotHeld(t *testing.T) {
+	values := "('" + strings.Repeat("x", 5*longestToken) + "')"
+	var out largestWrite
+	if _, _, err := request.PinValues(&out, iotest.HalfReader(strings.NewReader(values))); err != nil || out.total != len(values) || out.largest > 3*longestToken {
+		t.Errorf("%+v of %d bytes, %v", out, len(values), err)
 	}
 }
 

@@ -83,13 +83,15 @@ func (t *Transcoder) Transcode(dst io.Writer, batch segment.Meta, data io.Reader
 		}
 		t.statement, t.plan = s, plan
 	}
-	result, err := t.plan.Transcode(dst, data, format.Request{Time: batch.Accepted, Params: params})
+	result, err := t.plan.Transcode(dst, data, format.Request{Time: batch.Accepted, User: batch.Statement.User, QueryID: batch.Statement.QueryID, Params: params})
 	return result.Rows, err
 }
 
-// withoutParameters takes the parameters of Values out of the settings, among which they are stored.
+// withoutParameters returns what a plan depends on, and the parameters of Values, which are stored
+// among the settings.
 func withoutParameters(s *segment.Statement) (_ *segment.Statement, params map[string]string) {
 	rest := *s
+	rest.User, rest.QueryID = "", ""
 	rest.Settings, params = map[string]string{}, map[string]string{}
 	for name, value := range s.Settings {
 		if parameter, ok := strings.CutPrefix(name, "param_"); ok {
