@@ -37,6 +37,7 @@ var (
 		"INSERT INTO $1 (id, s) SELECT max(id) + $n, 'copy' FROM $2", "INSERT INTO $1 (id, s) VALUES ($n, toString((SELECT count() FROM $2)))",
 		"ALTER TABLE $1 UPDATE s = 'new $n' WHERE id % 3 = 0", "ALTER TABLE $1 ADD COLUMN IF NOT EXISTS x UInt32 DEFAULT id + 1",
 		"ALTER TABLE $1 DROP COLUMN IF EXISTS x", "OPTIMIZE TABLE latest FINAL", "DETACH TABLE $k SYNC; ATTACH TABLE $k",
+		"DETACH TABLE keep SYNC; INSERT INTO source (id, s) VALUES ($n, 'unseen'); ATTACH TABLE keep",
 	}
 	// After programDoubts the proxy may forget more tokens than the server, so the program takes new ones.
 	programDoubts = []string{

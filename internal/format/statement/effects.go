@@ -368,6 +368,10 @@ func (s *surveyor) create() {
 		s.Order = Changes
 	}
 	s.Removes, s.ForgetsTokens = replaces, replaces
+	if s.verb == "ATTACH" || s.verb == "UNDROP" {
+		// What comes back may be a materialized view, and the statement does not say of which table.
+		s.Order, s.UnknownSources = max(s.Order, Mends), true
+	}
 }
 
 func (s *surveyor) backup() {

@@ -124,6 +124,7 @@ var surveys = map[string]string{
 	"ALTER TABLE t MODIFY SETTING a = 1, b = 2":                     "mends !t",
 	"ALTER TABLE t DROP CONSTRAINT c, MODIFY COLUMN a DEFAULT 1":    "mends !t",
 	"OPTIMIZE TABLE t FINAL":                                        "mends !t",
+	"ATTACH TABLE v":                                                "mends !v *",
 	"SYSTEM START MERGES":                                           "mends *",
 	"REVOKE ALL ON *.* FROM u":                                      "mends u *",
 	"CREATE DICTIONARY x (a UInt8) SOURCE(CLICKHOUSE(TABLE t))":     "mends !x *.t",
