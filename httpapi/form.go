@@ -12,7 +12,11 @@ import (
 )
 
 // maxFields bounds the fields of a multipart form. ClickHouse by default takes 128 KiB in each.
-const maxFields = 1 << 20
+// Each counts fieldCost more, for its entries in maps.
+const (
+	maxFields = 1 << 20
+	fieldCost = 128
+)
 
 // formStatement is what the URL and a form's fields say, up to its first file.
 type formStatement struct {
@@ -82,7 +86,7 @@ func readForm(text io.Reader, contentType string) (fields url.Values, files bool
 			return nil, false, ingest.BadArgument.Errorf("Cannot read the multipart form: %v", err)
 		}
 		name := part.FormName()
-		if room -= int64(len(name) + len(value) + 1); room < 0 {
+		if room -= int64(len(name) + len(value) + fieldCost); room < 0 {
 			return nil, false, ingest.TooLarge.Errorf("The form's fields have more than %d bytes", maxFields)
 		}
 		if name == "query" || strings.HasPrefix(name, "param_") {
