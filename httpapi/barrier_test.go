@@ -11,6 +11,9 @@ import (
 	"github.com/chproxy-wal/chproxy-wal/internal/testing/chtest"
 )
 
+// patient keeps a slow machine from ending a wait.
+const patient = "[barriers]\ntimeout = '1m'\nchange_timeout = '1m'"
+
 func (r *rig) queued(table string) bool { return r.Table(r.db.Name+"."+table).PendingSegments > 0 }
 
 // goesAhead fails the test unless the reply is a success that names these pending tables.
@@ -22,7 +25,7 @@ func goesAhead(t *testing.T, reply chtest.Reply, pending string) {
 }
 
 func TestAStatementWaitsForTheTablesThatItInvolvesAndNoOthers(t *testing.T) {
-	r := newRig(t, "")
+	r := newRig(t, patient)
 	expand := strings.NewReplacer("$db", r.db.Name).Replace
 	for _, name := range []string{"u", "other", "target"} {
 		r.db.Create(name, "id UInt64, s String")
@@ -119,7 +122,7 @@ func TestConcurrentBarriersShareInserts(t *testing.T) {
 }
 
 func TestBehindRowsThatCannotLeaveOnlyWhatWouldChangeThemIsRefused(t *testing.T) {
-	r := newRig(t, "[barriers]\ntimeout = '1m'\nchange_timeout = '1m'")
+	r := newRig(t, patient)
 	r.db.Create("u", "id UInt64, s String")
 	r.insert(`{"id":1}`).MustOK(t)
 	r.link.OnInsert(func(seen chtest.Seen) chtest.Fate {

@@ -88,10 +88,10 @@ func TestKeysDoNotOutliveDDLThatBypassesTheProxy(t *testing.T) {
 	r.db.Create("u", "id UInt64, s String")
 	r.db.SQL("INSERT INTO u VALUES (9, '')")
 	r.remembers("t")
-	for text, remembers := range map[string]bool{"OPTIMIZE TABLE t": true, "TRUNCATE t": false, "EXCHANGE TABLES t AND u": false} {
+	for i, text := range []string{"OPTIMIZE TABLE t", "TRUNCATE t", "EXCHANGE TABLES t AND u"} {
 		r.Flush()
-		if r.db.SQL(text); r.remembers("t") != remembers {
-			t.Errorf("after %s it remembers: %t", text, !remembers)
+		if r.db.SQL(text); r.remembers("t") != (i == 0) {
+			t.Errorf("after %s it remembers: %t", text, i != 0)
 		}
 	}
 	if r.post("ALTER TABLE t DELETE WHERE 1 SETTINGS mutations_sync = 1").MustOK(t); !r.remembers("t") {

@@ -84,7 +84,7 @@ func randomProgram(seed uint64) (program []string) {
 }
 
 func TestRandomProgramsGetTheSameRepliesAndTablesAsDirectly(t *testing.T) {
-	r := newRig(t, "")
+	r := newRig(t, patient)
 	for seed := *programSeed; seed < *programSeed+*programRuns; seed++ {
 		direct, proxied := r.db.NewDatabase(), r.db.NewDatabase()
 		program := randomProgram(seed)

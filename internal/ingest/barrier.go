@@ -53,7 +53,7 @@ func (s *Statement) awaitRows(ctx context.Context) error {
 	}
 	waiting, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	order, chosen := s.choose(waiting, barriers, s.checked && timeout > 0)
+	order, chosen := s.choose(ctx, barriers, timeout)
 	if order == statement.Mends && s.query.Wait == nil {
 		waiting, cancel = context.WithTimeout(waiting, s.who.state.Barriers.Timeout.Std())
 		defer cancel()
@@ -131,8 +131,8 @@ func (c *Core) noticeRecovery(ctx context.Context, barriers []wal.Barrier) {
 }
 
 // choose returns the barriers that the statement must pass, and its order in the light of what
-// its names stand for. With hurry, it hurries the tables that it names before it asks about others.
-func (s *Statement) choose(ctx context.Context, barriers []wal.Barrier, hurry bool) (statement.Order, []overtaken) {
+// its names stand for. It hurries the tables that it names before it asks about others.
+func (s *Statement) choose(ctx context.Context, barriers []wal.Barrier, timeout time.Duration) (statement.Order, []overtaken) {
 	e := &s.effects
 	var chosen []overtaken
 	others := slices.DeleteFunc(barriers, func(b wal.Barrier) bool {
@@ -154,11 +154,14 @@ func (s *Statement) choose(ctx context.Context, barriers []wal.Barrier, hurry bo
 		return order, chosen
 	}
 	for _, o := range chosen {
-		if hurry && !ifAbsent {
+		if timeout > 0 && !ifAbsent {
 			o.Hurry()
 		}
 	}
 
+	// Without an answer all tables are taken, and they need the rest of the time.
+	ctx, cancel := context.WithTimeout(ctx, timeout/2)
+	defer cancel()
 	graph, reach := s.reach(ctx)
 	if ifAbsent && graph.Has(e.Targets[0], s.database) {
 		return statement.Independent, nil

@@ -25,7 +25,7 @@ const (
 	// identityTrust is how often a table that gets new keys is checked for being the same one.
 	identityTrust = 5 * time.Second
 	// A repeat waits longer for that check than a new key does, since its rows depend on the answer.
-	identityTimeout, repeatTimeout = 250 * time.Millisecond, 2 * time.Second
+	identityTimeout, repeatTimeout = 500 * time.Millisecond, 2 * time.Second
 	// maxPassedToken bounds a token that the shipper writes into its statement.
 	maxPassedToken = 4 << 10
 )

@@ -157,6 +157,12 @@ func (s *Statement) End(outcome error) {
 	}
 }
 
+// ddlChecks are thrown before DDL touches its table.
+var ddlChecks = []proto.Error{
+	proto.ErrTableAlreadyExists, proto.ErrTableSizeExceedsMaxDropSizeLimit, proto.ErrHaveDependentObjects, proto.ErrTableNotEmpty,
+	proto.ErrInvalidPartitionValue, proto.ErrNoSuchDataPart, proto.ErrUnknownType, proto.ErrUnknownStorage,
+}
+
 // refusedWhole reports whether an exception shows that no part of the statement has run.
 func (s *Statement) refusedWhole(code proto.Error) bool {
 	switch e := &s.effects; {
@@ -168,5 +174,5 @@ func (s *Statement) refusedWhole(code proto.Error) bool {
 	case code == proto.ErrAllConnectionTriesFailed:
 		return false
 	}
-	return clickhouse.Has(code, clickhouse.BeforeReading) || code == proto.ErrTableAlreadyExists || code == proto.ErrTableSizeExceedsMaxDropSizeLimit
+	return clickhouse.Has(code, clickhouse.BeforeReading) || slices.Contains(ddlChecks, code)
 }

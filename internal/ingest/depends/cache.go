@@ -13,8 +13,8 @@ import (
 const (
 	// A graph is trusted for trustFactor times as long as it took to read, so that a server with
 	// many tables is asked seldom. That bounds how late DDL that bypasses the proxy is noticed.
-	trustFactor = 20
-	leastTrust  = 100 * time.Millisecond
+	trustFactor = 50
+	leastTrust  = 500 * time.Millisecond
 	mostTrust   = time.Minute
 	// insertTrust is added to that for queued inserts, which come often and never wait for a graph
 	// that is merely old.
@@ -23,7 +23,7 @@ const (
 	functionsTrust = 30 * time.Second
 
 	// waitForLoad is how long after its start a load holds anybody up, and insertWait how long an insert.
-	waitForLoad = 3 * time.Second
+	waitForLoad = 15 * time.Second
 	insertWait  = time.Second
 	loadTimeout = 30 * time.Second
 	// afterFailure is how long a server that did not answer is left alone.
