@@ -59,6 +59,9 @@ func (a *attempt) sendAs(ctx context.Context, flight wal.Flight, next stage) err
 	a.evidence, a.err = evidence{}, nil
 	a.evidence.reply = a.insert(ctx, a.request.Insert(flight.Digest, send.QueryID, send.LogComment(next == repeated)))
 	a.took, w.hung = time.Since(start), errors.Is(ctx.Err(), context.DeadlineExceeded)
+	if failure := a.evidence.reply.failure; failure == nil || failure.cause != tooLarge {
+		w.interval.noteInsert(!a.request.Verbatim && a.request.Cost < smallCost, a.took, a.err)
+	}
 	if a.err != nil {
 		// Whatever went wrong, the table may have changed meanwhile.
 		d.schemaSince = time.Now()

@@ -20,7 +20,7 @@ const (
 // awaitTurn returns when the oldest segment should ship, with the function that ends its turn.
 func (w *worker) awaitTurn(ctx context.Context) (end func()) {
 	for ctx.Err() == nil {
-		left, _ := w.queue.Due(longestStretch * w.config.Shipping.Interval.Std())
+		left, _ := w.queue.Due(w.interval.get() + (longestStretch-1)*w.config.Shipping.Interval.Std())
 		if left == 0 {
 			break
 		}

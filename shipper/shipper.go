@@ -12,7 +12,7 @@
 //
 // A Shipper's methods are safe for concurrent use. A worker's busy lock is taken before any lock of
 // wal. Shipper.mu guards the map of workers, and may be held while a queue's lock is taken. The
-// locks of trouble, history and nodeLog guard only their own fields, and nothing is taken under them.
+// locks of trouble, interval, history and nodeLog guard only their own fields, and nothing is taken under them.
 package shipper
 
 import (
@@ -68,8 +68,10 @@ type shared struct {
 	// never held while waiting for the server.
 	reading chan struct{}
 	turns   chan struct{}
-	slots   slots
-	nodes   nodeLog
+	// shippedByAge wakes watchParts.
+	shippedByAge chan struct{}
+	slots        slots
+	nodes        nodeLog
 }
 
 // New returns a Shipper that does nothing until Run.
@@ -79,8 +81,8 @@ func New(o Options) *Shipper {
 			config: o.Config, catalog: o.Catalog, cluster: o.Cluster, metrics: o.Metrics, log: o.Log,
 			limits:  format.Limits{Depth: o.Config.Limits.MaxDepth, RowBytes: int(o.Config.Limits.MaxRow)},
 			reading: make(chan struct{}, 4),
-			turns:   make(chan struct{}, turnsAtOnce),
-			slots:   newSlots(), nodes: nodeLog{seen: map[sighting]time.Time{}},
+			turns:   make(chan struct{}, turnsAtOnce), shippedByAge: make(chan struct{}, 1),
+			slots: newSlots(), nodes: nodeLog{seen: map[sighting]time.Time{}},
 		},
 		store: o.Store, version: cmp.Or(o.Version, "unknown"), started: time.Now(), workers: map[*wal.Queue]*worker{},
 	}
@@ -90,6 +92,7 @@ func New(o Options) *Shipper {
 func (s *Shipper) Run(ctx context.Context) {
 	var running sync.WaitGroup
 	defer running.Wait()
+	running.Go(func() { s.watchParts(ctx) })
 	for {
 		for _, q := range s.store.Queues() {
 			if w := s.worker(q); !w.started {

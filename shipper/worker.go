@@ -3,6 +3,7 @@ package shipper
 import (
 	"context"
 	"errors"
+	"math"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -28,8 +29,9 @@ type worker struct {
 	// busy is held while a wal.Head is out.
 	busy chan struct{}
 	// started belongs to Shipper.Run.
-	started bool
-	trouble trouble
+	started  bool
+	trouble  trouble
+	interval *interval
 
 	// The rest belongs to the holder of busy, and only the worker's own goroutine changes hung.
 	backoff     *backoff.ExponentialBackOff
@@ -58,6 +60,7 @@ func newWorker(s *shared, q *wal.Queue) *worker {
 	w := &worker{
 		shared: s, queue: q, log: s.log.With().Stringer("table", q.Table()).Logger(),
 		retry: make(chan struct{}, 1), busy: make(chan struct{}, 1), backoff: backoff.NewExponentialBackOff(), sites: map[string]site{},
+		interval: newInterval(s.config.Shipping),
 	}
 	w.backoff.MaxInterval = s.config.Shipping.MaxBackoff.Std()
 	w.backoff.InitialInterval = min(firstBackoff, w.backoff.MaxInterval)
@@ -86,7 +89,7 @@ func (p pause) Error() string { return p.reason }
 // run adds the timing to deliver. An idle worker has no timer.
 func (w *worker) run(ctx context.Context) {
 	for ctx.Err() == nil && !w.queue.Retired() {
-		wait, pending := w.queue.Due(w.config.Shipping.Interval.Std())
+		wait, pending := w.queue.Due(w.interval.get())
 		if !pending || wait > 0 {
 			var due <-chan time.Time
 			if pending {
@@ -100,6 +103,8 @@ func (w *worker) run(ctx context.Context) {
 			continue
 		}
 
+		// Only a segment that is due by its age alone could have waited longer.
+		couldWait, _ := w.queue.Due(math.MaxInt64)
 		endTurn := w.awaitTurn(ctx)
 		// Taken before the attempt, so that a recovery during it is not missed.
 		recovered := w.cluster.Recovered()
@@ -115,6 +120,7 @@ func (w *worker) run(ctx context.Context) {
 		delay, err := w.shipOldest(ctx)
 		freeSlot()
 		endTurn()
+		w.noteShipment(couldWait > 0)
 		if err == nil || ctx.Err() != nil {
 			continue
 		}

@@ -46,6 +46,8 @@ type Receiver interface {
 	Records(ctx context.Context, send Send) (Records, error)
 	// BlocksSince returns at least as many blocks as any one shard's table has taken since then, from anyone.
 	BlocksSince(ctx context.Context, cluster string, table segment.Table, replicated bool, since time.Time) (int, error)
+	// PartCounts has an entry for each of the tables that has parts, with the worst of its shards.
+	PartCounts(ctx context.Context, cluster string, tables []segment.Table) ([]PartCount, error)
 	// Exec runs a statement that has no result.
 	Exec(ctx context.Context, sql string) error
 }

@@ -69,6 +69,7 @@ type Storage struct {
 // Shipping paces delivery.
 type Shipping struct {
 	Interval            Duration `toml:"interval"`
+	MaxInterval         Duration `toml:"max_interval"`
 	MaxBackoff          Duration `toml:"max_backoff"`
 	Timeout             Duration `toml:"timeout"`
 	LogFlushDelay       Duration `toml:"log_flush_delay"`
@@ -163,6 +164,7 @@ func Default() *Config {
 		Storage:    Storage{Dir: "chproxy-wal-data", MaxDisk: 10 * GiB, SegmentSize: 16 * MiB},
 		Shipping: Shipping{
 			Interval:            Duration(time.Second),
+			MaxInterval:         Duration(30 * time.Second),
 			MaxBackoff:          Duration(10 * time.Second),
 			Timeout:             Duration(5 * time.Minute),
 			LogFlushDelay:       Duration(8 * time.Second),

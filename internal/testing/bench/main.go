@@ -1,5 +1,5 @@
 // Bench measures the built proxy end to end, against a real ClickHouse. It needs Linux, since it
-// reads /proc, and curl for the backlog scenario.
+// reads /proc, curl for the backlog scenario and strace for restart.
 //
 //	go run ./internal/testing/bench                       throughput beside direct inserts
 //	go run ./internal/testing/bench all --dir /mnt/ext4   every scenario, with the log on that disk
@@ -25,7 +25,7 @@ import (
 )
 
 type options struct {
-	Scenarios []string `arg:"" default:"throughput" enum:"all,throughput,idle,latency,tables,idle-tables,backlog,merging,reads,read-back,memory" help:"Any of ${enum}."`
+	Scenarios []string `arg:"" default:"throughput" enum:"all,throughput,idle,latency,tables,restart,fleet,idle-tables,backlog,merging,reads,read-back,memory" help:"Any of ${enum}."`
 
 	Duration   time.Duration `default:"5s" help:"How long each load, or each idle spell, lasts."`
 	Rows       []int         `default:"1,100,10000" help:"Rows a request, for throughput."`
@@ -57,6 +57,8 @@ type bench struct {
 	server *server
 	// data holds the proxies' directories.
 	data string
+	// wrapper is a command that runs the proxy, if any.
+	wrapper []string
 }
 
 var scenarios = []struct {
@@ -67,6 +69,8 @@ var scenarios = []struct {
 	{"idle", (*bench).idle},
 	{"latency", (*bench).latency},
 	{"tables", (*bench).manyTables},
+	{"restart", (*bench).restart},
+	{"fleet", (*bench).fleet},
 	{"idle-tables", (*bench).idleTables},
 	{"backlog", (*bench).backlog},
 	{"merging", (*bench).merging},

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -108,7 +109,8 @@ func (b *bench) startProxy(ctx context.Context, upstream *url.URL, dir string, e
 	if err != nil {
 		return nil, err
 	}
-	cmd := exec.Command(b.Binary, "serve", "--listen", address.Host, "--clickhouse", upstream.String(), "--data-dir", dir)
+	args := slices.Concat(b.wrapper, []string{b.Binary, "serve", "--listen", address.Host, "--clickhouse", upstream.String(), "--data-dir", dir})
+	cmd := exec.Command(args[0], args[1:]...)
 	cmd.Env = append(os.Environ(), env...)
 	if account := b.server.account; account != nil {
 		password, _ := account.Password()

@@ -27,7 +27,8 @@ func (b *bench) proxyContender() contender {
 // result is one contender's run.
 type result struct {
 	outcome
-	perSecond float64
+	perSecond    float64
+	deviceWrites int64
 	// used is nil without a proxy.
 	used *usage
 }
@@ -65,24 +66,6 @@ func (b *bench) compare(ctx context.Context, contenders []contender, of shape, r
 	return nil
 }
 
-func (b *bench) manyTables(ctx context.Context) error {
-	const rows = 100
-	printHeading("tables")
-	var one result
-	for n, tables := range []int{1, b.Tables} {
-		c := b.proxyContender()
-		r, err := b.measure(ctx, c, webLogs, rows, tables)
-		if err != nil {
-			return err
-		}
-		if n == 0 {
-			one = r
-		}
-		r.print(tables, c.name, one)
-	}
-	return nil
-}
-
 // measure runs the clock from the first request until the tables hold every acknowledged row.
 func (b *bench) measure(ctx context.Context, c contender, of shape, rows, tableCount int) (r result, err error) {
 	tables, err := b.server.createTables(ctx, of, tableCount)
@@ -116,7 +99,7 @@ func (b *bench) measure(ctx context.Context, c contender, of shape, rows, tableC
 		}
 	}
 
-	began := time.Now()
+	began, writes := time.Now(), b.deviceWrites()
 	if r.outcome, err = load.run(ctx, b.Duration); err != nil {
 		return r, err
 	}
@@ -128,6 +111,7 @@ func (b *bench) measure(ctx context.Context, c contender, of shape, rows, tableC
 	if err := b.server.awaitRows(ctx, r.rows); err != nil {
 		return r, err
 	}
+	r.deviceWrites = b.deviceWrites() - writes
 	r.perSecond = float64(r.rows) / time.Since(began).Seconds()
 	if proxy == nil {
 		return r, nil

@@ -155,3 +155,15 @@ func (c *client) BlocksSince(ctx context.Context, cluster string, name segment.T
 	})
 	return most, err
 }
+
+// PartCounts pretends that merges take a minute, and that the server bears 100 parts.
+func (c *client) PartCounts(ctx context.Context, cluster string, tables []segment.Table) (counts []clickhouse.PartCount, err error) {
+	for _, table := range tables {
+		parts, err := c.BlocksSince(ctx, cluster, table, false, time.Now().Add(-time.Minute))
+		if err != nil {
+			return nil, err
+		}
+		counts = append(counts, clickhouse.PartCount{Table: table, Parts: parts, Limit: 100})
+	}
+	return counts, nil
+}
