@@ -318,7 +318,7 @@ components:
     Status:
       description: The proxy at one moment.
       type: object
-      required: [version, time, started, verdict, summary, disk, endpoints, tables]
+      required: [version, time, started, verdict, summary, disk, endpoints, protocols, tables]
       properties:
         version: {type: string}
         time: {type: string, format: date-time}
@@ -327,7 +327,19 @@ components:
         summary: {type: string, description: "What is wrong and what to do, in one sentence."}
         disk: {$ref: "#/components/schemas/Disk"}
         endpoints: {type: array, items: {$ref: "#/components/schemas/Endpoint"}}
+        protocols: {type: array, items: {$ref: "#/components/schemas/Protocol"}}
         tables: {type: array, items: {$ref: "#/components/schemas/Table"}, description: "Worst first."}
+    Protocol:
+      description: The requests that came by one protocol since the process started.
+      type: object
+      required: [protocol, queued, forwarded, replayed, refused, endpoints]
+      properties:
+        protocol: {type: string, enum: [http, native]}
+        queued: {type: integer, format: int64, description: "Acknowledged inserts."}
+        forwarded: {type: integer, format: int64, description: "Other queries that ClickHouse answered."}
+        replayed: {type: integer, format: int64, description: "Other queries that the proxy answered in its place."}
+        refused: {type: integer, format: int64}
+        endpoints: {type: array, items: {$ref: "#/components/schemas/Endpoint"}, description: "ClickHouse's native addresses, as last tried."}
     Disk:
       description: The data directory.
       type: object

@@ -72,7 +72,9 @@ func (s *Server) carefulRoute(known []string, serve func(*request, url.Values, *
 		}
 		if err != nil {
 			s.refuse(&req, err, writeFailure)
+			return
 		}
+		s.metrics.HTTP.Queued()
 	}
 }
 

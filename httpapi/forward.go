@@ -155,10 +155,10 @@ func (s *Server) beginStatement(q *query, held []byte, partial bool, replay *rep
 // returns that outcome as ingest.Statement.End takes it.
 func (s *Server) noteReply(q *query, reply *http.Response) error {
 	if reply.Header.Get(pathHeader) == pathReplayed[0] {
-		s.metrics.Replayed.Inc()
+		s.metrics.HTTP.Replayed()
 		return clickhouse.ErrNotSent
 	}
-	s.metrics.Forwarded.Inc()
+	s.metrics.HTTP.Forwarded()
 	s.core.NoteRefusal(q.target.caller, &q.head, exceptionCode(reply))
 	reply.Header[pathHeader] = pathDirect
 	if (q.head.Kind == statement.Set || q.head.Temporary) && reply.StatusCode == http.StatusOK {

@@ -145,6 +145,7 @@ func (s *Server) insert(q *query) error {
 	if err != nil {
 		return err
 	}
+	s.metrics.HTTP.Queued()
 	return q.ack(receipt, options.Wait)
 }
 

@@ -123,7 +123,7 @@ func (s *Server) refuse(req *request, err error, write func(http.ResponseWriter,
 
 func (s *Server) countRefusal(r *refusal, rows int, size int64) {
 	if r.Reason != "" {
-		s.metrics.Refused(r.Reason, rows, size)
+		s.metrics.HTTP.Refused(r.Reason, rows, size)
 		// Not the text, which may quote the caller's data.
 		s.log.Debug().Int("status", r.status).Int("code", int(r.Code)).Str("reason", string(r.Reason)).Msg("request refused")
 	}

@@ -21,6 +21,7 @@ func (s *Shipper) Status() report.Status {
 	for _, endpoint := range s.cluster.Endpoints() {
 		status.Endpoints = append(status.Endpoints, endpoint.Report())
 	}
+	status.Protocols = s.metrics.Protocols()
 	reachable := s.cluster.Reachable()
 	for _, q := range s.store.Queues() {
 		table, known := q.Report(), s.catalog.Known(q.Table())

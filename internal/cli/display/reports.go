@@ -26,6 +26,7 @@ func Status(w io.Writer, s report.Status, most int, errors bool) {
 		}
 		facts = append(facts, []string{"ClickHouse", e.URL + " has been down for " + seconds(s.Time.Sub(e.Since).Seconds())}, []string{"", e.Error})
 	}
+	facts = append(facts, protocolFacts(s.Protocols)...)
 	disk := Bytes(s.Disk.UsedBytes) + " of " + Bytes(s.Disk.MaxBytes) + " used, " + Bytes(s.Disk.FreeBytes) + " free on the filesystem"
 	if s.Disk.Error != "" {
 		disk += ": " + s.Disk.Error
@@ -62,6 +63,23 @@ func Status(w io.Writer, s report.Status, most int, errors bool) {
 			Grid(w, notes)
 		}
 	}
+}
+
+// protocolFacts is empty while there is only one protocol.
+func protocolFacts(protocols []report.Protocol) (facts [][]string) {
+	if len(protocols) < 2 {
+		return nil
+	}
+	for _, p := range protocols {
+		facts = append(facts, []string{"By " + p.Protocol, fmt.Sprintf("%s queued, %s, %s refused",
+			Count(p.Queued, "insert", "inserts"), Count(p.Forwarded+p.Replayed, "other query", "other queries"), humanize.Comma(p.Refused))})
+		for _, e := range p.Endpoints {
+			if !e.Up {
+				facts = append(facts, []string{"", e.URL + " was down when last tried: " + e.Error})
+			}
+		}
+	}
+	return facts
 }
 
 // RowsAnd words a count of rows in which some stand for a request whose rows nobody has counted.

@@ -34,14 +34,15 @@ const (
 type Metrics struct {
 	// Transcoded, Verbatim and Duplicate count acknowledged batches by the way they went.
 	Transcoded, Verbatim, Duplicate prometheus.Counter
-	// Forwarded and Replayed count other queries: passed to the server, or answered from a kept answer.
-	Forwarded, Replayed prometheus.Counter
-	SkippedFields       prometheus.Counter
+	SkippedFields                   prometheus.Counter
+	// HTTP and Native count requests by how they came.
+	HTTP, Native Protocol
 
 	AckSeconds, FsyncSeconds, DeliverySeconds prometheus.Observer
 	// Retries has the label code: an exception code, or 0.
 	Retries *prometheus.CounterVec
 
+	forwarded, replayed                        prometheus.Counter
 	refusedRequests, refusedRows, refusedBytes *prometheus.CounterVec
 	registry                                   *prometheus.Registry
 }
@@ -64,8 +65,8 @@ func New() *Metrics {
 		Transcoded:    batches.WithLabelValues("transcoded"),
 		Verbatim:      batches.WithLabelValues("verbatim"),
 		Duplicate:     batches.WithLabelValues("duplicate"),
-		Forwarded:     queries.WithLabelValues("forwarded"),
-		Replayed:      queries.WithLabelValues("replayed"),
+		forwarded:     queries.WithLabelValues("forwarded"),
+		replayed:      queries.WithLabelValues("replayed"),
 		SkippedFields: counters("skipped_fields_total", "Fields that were skipped since the table has no such column.").WithLabelValues(),
 
 		AckSeconds:      seconds("ack_seconds", "Time from an insert's arrival to its ack.", 0.0002, 20),
@@ -78,6 +79,8 @@ func New() *Metrics {
 		refusedBytes:    counters("refused_bytes_total", "Body bytes of refused requests, where known.", "reason"),
 		registry:        registry,
 	}
+	m.HTTP.name, m.HTTP.metrics = "http", m
+	m.Native.name, m.Native.metrics = "native", m
 	// A series that starts at zero lets rate() see its first step.
 	m.Retries.WithLabelValues("0")
 	for _, reason := range []Reason{BadRequest, BadData, Unauthorized, TooLarge, Busy, Full, DiskFault, Unavailable} {
@@ -86,13 +89,6 @@ func New() *Metrics {
 		}
 	}
 	return m
-}
-
-// Refused counts a refused request. A negative size stands for an unknown one.
-func (m *Metrics) Refused(reason Reason, rows int, bytes int64) {
-	m.refusedRequests.WithLabelValues(string(reason)).Inc()
-	m.refusedRows.WithLabelValues(string(reason)).Add(float64(rows))
-	m.refusedBytes.WithLabelValues(string(reason)).Add(float64(max(bytes, 0)))
 }
 
 // Handler serves the metrics.

@@ -36,6 +36,7 @@ var (
 	diskFree      = newSeries("disk_free_bytes", "Bytes that the filesystem has left.")
 	ready         = newSeries("ready", "1 while batches can be stored.")
 	endpointUp    = newSeries("endpoint_up", "1 while the ClickHouse endpoint answers.", "endpoint")
+	byProtocol    = newSeries("protocol_requests_total", "Requests, by protocol and by what became of them.", "protocol", "outcome")
 	guarantee     = newSeries("guarantee", "1 for the table's current guarantee.", "table", "guarantee")
 	acceptedRows  = newSeries("accepted_rows_total", "Rows acknowledged.", "table")
 	acceptedBytes = newSeries("accepted_bytes_total", "Uncompressed bytes acknowledged.", "table")
@@ -72,6 +73,12 @@ func collect(out chan<- prometheus.Metric, status report.Status) {
 	put(ready, oneIf(status.Disk.Error == ""))
 	for _, e := range status.Endpoints {
 		put(endpointUp, oneIf(e.Up), e.URL)
+	}
+	for _, p := range status.Protocols {
+		put(byProtocol, float64(p.Queued), p.Protocol, "queued")
+		put(byProtocol, float64(p.Forwarded), p.Protocol, "forwarded")
+		put(byProtocol, float64(p.Replayed), p.Protocol, "replayed")
+		put(byProtocol, float64(p.Refused), p.Protocol, "refused")
 	}
 	for _, t := range status.Tables {
 		put(guarantee, 1, t.Table, t.Guarantee)

@@ -31,8 +31,22 @@ type Status struct {
 	Summary   string     `json:"summary"`
 	Disk      Disk       `json:"disk"`
 	Endpoints []Endpoint `json:"endpoints"`
+	Protocols []Protocol `json:"protocols"`
 	// Tables come worst first.
 	Tables []Table `json:"tables"`
+}
+
+// Protocol counts the requests that came by "http" or "native" since the process started.
+type Protocol struct {
+	Protocol string `json:"protocol"`
+	// Queued are acknowledged inserts. Forwarded and Replayed are other queries, which ClickHouse
+	// answered or the proxy in its place.
+	Queued    int64 `json:"queued"`
+	Forwarded int64 `json:"forwarded"`
+	Replayed  int64 `json:"replayed"`
+	Refused   int64 `json:"refused"`
+	// Endpoints are ClickHouse's native addresses, as they were when last tried.
+	Endpoints []Endpoint `json:"endpoints"`
 }
 
 // Disk is the data directory's use of its quota and of its filesystem.

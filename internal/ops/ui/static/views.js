@@ -21,11 +21,20 @@ export const banner = (verdict, title, text, ...actions) =>
 export const verdict = (status) =>
   banner(status.verdict, verdicts[status.verdict].title, status.summary, button('Flush now', 'flush'));
 
-export const endpoints = (status) => status.endpoints.map((e) => h('p',
+const endpoint = (e, status) => h('p',
   e.up ? pill('healthy', 'ClickHouse up') : pill('attention', 'ClickHouse down'),
   h('code', e.url),
   h('span.muted', `for ${span(between(e.since, status.time))}`),
-  e.error && h('code.muted', e.error)));
+  e.error && h('code.muted', e.error));
+
+const protocol = (p) => h('p', h('code', p.protocol), h('span.muted',
+  `${plural(p.queued, 'insert')} queued, ${count(p.forwarded + p.replayed)} other queries, ${count(p.refused)} refused`),
+...p.endpoints.filter((e) => !e.up).map((e) => h('code.muted', `${e.url} was down when last tried: ${e.error}`)));
+
+export const endpoints = (status) => [
+  ...status.endpoints.map((e) => endpoint(e, status)),
+  ...(status.protocols?.length > 1 ? status.protocols.map(protocol) : []),
+];
 
 const number = (value, format = count) => (value ? h('td.number', format(value)) : h('td.number.muted', '–'));
 // A request that nobody has parsed stands for one row, whatever it holds.
