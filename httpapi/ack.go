@@ -66,8 +66,7 @@ func (q *query) ack(receipt ingest.Receipt, wait time.Duration) error {
 
 // stillQueued answers a wait for delivery that ran out.
 func stillQueued(wait time.Duration) error {
-	return timedOut.errorf("ClickHouse has not confirmed the rows within %s. They are still queued and will be delivered; "+
-		"a repeat of this request stores them twice unless it has the same idempotency key", wait)
+	return &refusal{*ingest.StillQueued(wait), http.StatusGatewayTimeout}
 }
 
 // appendSummary writes the fields that clients read.

@@ -137,6 +137,9 @@ func (s *Server) Reload(cfg *config.Config) {
 	s.state.Store(&state{Config: cfg, targets: budget.NewCache[[sha256.Size]byte, *target](cachedTargetBytes)})
 }
 
+// Core is what another front end in this module must share with this one.
+func (s *Server) Core() *ingest.Core { return s.core }
+
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	// The router copies the request to give it a context, which would slow a one-row insert.
 	if r.Method == http.MethodPost && r.URL.Path == "/" {

@@ -79,7 +79,7 @@ func system(cluster, table string) string {
 	return fmt.Sprintf("cluster(%s, system.%s)", QuoteString(cluster), table)
 }
 
-func (h overHTTP) Account(ctx context.Context, settings []string) (Account, error) {
+func (h overHTTP) Account(ctx context.Context) (Account, error) {
 	account, err := SelectOne[Account](ctx, h.Endpoint,
 		"SELECT version() AS version, timezone() AS zone, currentDatabase() AS database,"+
 			" (SELECT arraySort(groupArray(name)) FROM system.formats WHERE is_input) AS formats")
@@ -89,9 +89,8 @@ func (h overHTTP) Account(ctx context.Context, settings []string) (Account, erro
 	if account.ParsesBodies, account.SettingsPerBody, err = h.tryFormat(ctx); err != nil {
 		return account, err
 	}
-	account.Settings, err = Select[ProfileSetting](ctx, h.Endpoint, fmt.Sprintf(
-		"SELECT name, value, toBool(changed) AS is_changed, toBool(readonly) AS fixed, min, max FROM system.settings"+
-			" WHERE changed OR NOT match(type, 'String|URI|Map') OR match(name, %s) OR has([%s], name) ORDER BY name", QuoteString(SteersInserts), quoteStrings(settings)))
+	account.Settings, err = Select[ProfileSetting](ctx, h.Endpoint,
+		"SELECT name, value, toBool(changed) AS is_changed, toBool(readonly) AS fixed, min, max FROM system.settings ORDER BY name")
 	return account, err
 }
 

@@ -22,9 +22,8 @@ type Server interface {
 
 // Describer is all that the catalog asks of a server.
 type Describer interface {
-	// Account returns what the server says of itself to our account. Of the settings it has at
-	// least those named, those that the profile has changed, those that steer inserts, and all that hold no free text.
-	Account(ctx context.Context, settings []string) (Account, error)
+	// Account returns what the server says of itself to our account, with all its settings.
+	Account(ctx context.Context) (Account, error)
 	// Columns fails if the table does not exist or is closed to us.
 	Columns(ctx context.Context, table segment.Table) ([]chtype.Column, error)
 	// Table has one entry for each shard that is up and shows us the table.

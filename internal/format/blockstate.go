@@ -7,6 +7,19 @@ import (
 	"github.com/chproxy-wal/chproxy-wal/internal/format/chtype"
 )
 
+// CanCopy reports whether CopyBlock can find the end of a column of this type.
+func CanCopy(typeName string) bool {
+	t, err := chtype.Parse(typeName)
+	return err == nil && newNativeColumn(t) != nil && hasKnownSize(t)
+}
+
+func hasKnownSize(t *chtype.Type) bool {
+	if t.Kind == chtype.Other {
+		return new(blockWalker).plain(t, 0) == nil
+	}
+	return !slices.ContainsFunc(t.Elems, func(elem *chtype.Type) bool { return !hasKnownSize(elem) })
+}
+
 // stateOf returns a function that passes one value of an AggregateFunction, or nil. Each function
 // lays its state out in its own way, and with no length; these are the common ones.
 func (w *blockWalker) stateOf(t *chtype.Type) func() error {

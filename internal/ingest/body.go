@@ -115,6 +115,9 @@ func (b *Body) open(src Source) error {
 	}, storage{b})
 }
 
+// Receive takes all of the body from its source, for a front end that has more to read after it.
+func (b *Body) Receive() error { return b.text.Receive() }
+
 // Progress returns the rows parsed and the bytes taken from the source so far.
 func (b *Body) Progress() (rows int, sent int64) {
 	if b.batch != nil {

@@ -146,6 +146,9 @@ func (c *Core) Ready() error { return c.store.Ready() }
 // DefaultDatabase returns the database that the proxy's own account means when it names none.
 func (c *Core) DefaultDatabase() string { return c.catalog.Database() }
 
+// Logins returns the credentials that ClickHouse has accepted.
+func (c *Core) Logins() *auth.Logins { return c.logins }
+
 // Answers returns the answers that are kept for an outage. Statement.Keep adds to them.
 func (c *Core) Answers() *answers.Store { return c.answers }
 

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"time"
 
 	"github.com/ClickHouse/ch-go/proto"
 
@@ -103,6 +104,13 @@ func (k Kind) Errorf(text string, args ...any) *Error {
 
 // ErrShuttingDown refuses work that comes too late.
 var ErrShuttingDown error = Busy.Errorf("The proxy is shutting down")
+
+// StillQueued answers a wait for delivery that ran out. It refuses no rows, and so has no Reason.
+func StillQueued(wait time.Duration) *Error {
+	return &Error{Code: proto.ErrTimeoutExceeded, Name: proto.ErrTimeoutExceeded.String(), Text: fmt.Sprintf(
+		"ClickHouse has not confirmed the rows within %s. They are still queued and will be delivered; "+
+			"a repeat of this request stores them twice unless it has the same idempotency key", wait)}
+}
 
 // DirectError is not a refusal. It says that an insert cannot be queued, and that the front end
 // should pass it on to ClickHouse under the caller's own credentials.

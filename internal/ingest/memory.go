@@ -1,6 +1,7 @@
 package ingest
 
 import (
+	"context"
 	"errors"
 	"time"
 
@@ -104,6 +105,11 @@ func batchMemory(batch *segment.Batch) int64 {
 }
 
 func roundUp(bytes int64) int64 { return (bytes/memoryStep + 1) * memoryStep }
+
+// Reserve grows a share that a front end holds for its own buffers, waiting for its turn.
+func Reserve(ctx context.Context, share *budget.Share, bytes int64) error {
+	return share.Wait(ctx, bytes, timeoutFor(share))
+}
 
 func timeoutFor(share *budget.Share) time.Duration {
 	if share.Size() == 0 {

@@ -44,6 +44,7 @@ type route struct {
 	verbatim     *segment.Statement
 	counter      *counter
 	keyByContent bool
+	header       routeHeader
 	// options are the table's, from the configuration.
 	options config.Table
 }

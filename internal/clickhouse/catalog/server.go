@@ -22,7 +22,7 @@ type Server struct {
 	Profile map[string]string `json:"profile"`
 	// Steering holds the settings that steer inserts. Which exist depends on the version.
 	Steering map[string]clickhouse.ProfileSetting `json:"steering"`
-	// Values are those of nearly all settings. They are many, and are not kept on disk.
+	// Values are those of all settings. They are many, and are not kept on disk.
 	Values map[string]string `json:"-"`
 	// Windows are its defaults for the deduplication settings of tables, as far as we may read them.
 	Windows map[string]int `json:"window_defaults"`
@@ -68,10 +68,11 @@ type serverSlot struct {
 	time     time.Time
 }
 
-// home is the default database of an account.
+// home is what must be known without a table: the default database of an account, and its server.
 type home struct {
 	User     string `json:"user"`
 	Database string `json:"database"`
+	About
 }
 
 // Database returns the database of a request that names none. If the server has never been
@@ -112,7 +113,7 @@ func (c *Catalog) readServer(ctx context.Context, endpoint *clickhouse.Endpoint)
 			server = s.Server
 		}
 		c.server.Store(&serverSlot{server, endpoint, asked})
-		h := &home{user, server.Database}
+		h := &home{user, server.Database, aboutOf(server)}
 		if old := c.home.Swap(h); old == nil || *old != *h {
 			c.disk.writeHome(h)
 		}
@@ -131,7 +132,7 @@ var steersInserts = regexp.MustCompile(clickhouse.SteersInserts)
 
 func askServer(ctx context.Context, describer clickhouse.Describer) (*Server, error) {
 	parse := format.ProfileSettings()
-	account, err := describer.Account(ctx, parse)
+	account, err := describer.Account(ctx)
 	if err != nil {
 		return nil, err
 	}

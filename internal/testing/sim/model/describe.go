@@ -38,7 +38,7 @@ func (n *node) eachShard(cluster string, skipDown bool, visit func(n *node, shar
 	return nil
 }
 
-func (c *client) Account(ctx context.Context, _ []string) (clickhouse.Account, error) {
+func (c *client) Account(ctx context.Context) (clickhouse.Account, error) {
 	account := clickhouse.Account{
 		Version: "25.8.1.1", Zone: "UTC", Database: c.cluster.options.Database,
 		Formats: []string{JSONFormat, UntypedFormat, ValuesFormat}, Settings: c.cluster.profile(),
