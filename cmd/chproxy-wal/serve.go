@@ -14,6 +14,7 @@ import (
 	"github.com/chproxy-wal/chproxy-wal/internal/budget"
 	"github.com/chproxy-wal/chproxy-wal/internal/config"
 	"github.com/chproxy-wal/chproxy-wal/internal/listen"
+	"github.com/chproxy-wal/chproxy-wal/internal/native"
 )
 
 type serveCommand struct{ configFlags }
@@ -46,7 +47,16 @@ func (c *serveCommand) Run() error {
 	if err != nil {
 		return errors.Join(err, b.stop())
 	}
-	server, err := listen.Serve(cfg, api, limiter, memory, log)
+	var nativeServer listen.Native
+	if cfg.Server.NativeListen != "" {
+		nativeServer, err = native.New(native.Options{
+			Config: cfg, Core: api.Core(), Catalog: b.catalog, Cluster: b.cluster, Limiter: limiter, Metrics: b.metrics, Log: log,
+		})
+		if err != nil {
+			return errors.Join(err, b.stop())
+		}
+	}
+	server, err := listen.Serve(cfg, api, nativeServer, limiter, memory, log)
 	if err != nil {
 		return errors.Join(err, b.stop())
 	}

@@ -27,10 +27,12 @@ type Config struct {
 // Server is how producers and operators reach the proxy.
 type Server struct {
 	// Listen may be empty when UnixSocket is set.
-	Listen      string `toml:"listen"`
-	UnixSocket  string `toml:"unix_socket"`
-	TLSCertFile string `toml:"tls_cert_file"`
-	TLSKeyFile  string `toml:"tls_key_file"`
+	Listen     string `toml:"listen"`
+	UnixSocket string `toml:"unix_socket"`
+	// NativeListen is empty if the native protocol is not served.
+	NativeListen string `toml:"native_listen"`
+	TLSCertFile  string `toml:"tls_cert_file"`
+	TLSKeyFile   string `toml:"tls_key_file"`
 	// AdminToken holds the content of AdminTokenFile after Load.
 	AdminToken      Secret   `toml:"admin_token"`
 	AdminTokenFile  string   `toml:"admin_token_file"`
@@ -41,8 +43,10 @@ type Server struct {
 // ClickHouse is where rows go, and the account that ships them.
 type ClickHouse struct {
 	// URL holds no credentials, query or trailing slash after Load. See URLs.
-	URL  string `toml:"url"`
-	User string `toml:"user"`
+	URL string `toml:"url"`
+	// NativeAddress is as it was given. See NativeAddresses.
+	NativeAddress string `toml:"native_address"`
+	User          string `toml:"user"`
 	// Password holds the content of PasswordFile after Load.
 	Password     Secret `toml:"password"`
 	PasswordFile string `toml:"password_file"`

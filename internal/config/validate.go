@@ -21,6 +21,7 @@ const (
 func (c *Config) validate() error {
 	return cmp.Or(
 		c.Server.validate(),
+		c.ClickHouse.validateNative(),
 		need(c.ClickHouse.User != "", "clickhouse.user", "must not be empty"),
 		together("clickhouse.cert_file", c.ClickHouse.CertFile, "clickhouse.key_file", c.ClickHouse.KeyFile),
 		need(c.Storage.Dir != "", "storage.dir", "must not be empty"),
@@ -56,10 +57,14 @@ func (c *Config) validate() error {
 }
 
 func (s Server) validate() error {
-	_, port, _ := net.SplitHostPort(s.Listen)
-	_, badPort := strconv.ParseUint(port, 10, 16)
+	hasPort := func(address string) bool {
+		_, port, _ := net.SplitHostPort(address)
+		_, err := strconv.ParseUint(port, 10, 16)
+		return err == nil
+	}
 	return cmp.Or(
-		need(badPort == nil || s.Listen == "" && s.UnixSocket != "", "server.listen",
+		need(hasPort(s.NativeListen) || s.NativeListen == "", "server.native_listen", `want an address such as "127.0.0.1:9001" or ":9001"`),
+		need(hasPort(s.Listen) || s.Listen == "" && s.UnixSocket != "", "server.listen",
 			`want an address such as "127.0.0.1:8124" or ":8124"`),
 		together("server.tls_cert_file", s.TLSCertFile, "server.tls_key_file", s.TLSKeyFile),
 		token("server.admin_token", s.AdminToken),

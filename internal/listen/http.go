@@ -36,6 +36,7 @@ type httpListener struct {
 	net.Listener
 	memory        *budget.Memory
 	headerTimeout time.Duration
+	wrongPort     []byte
 }
 
 func (l httpListener) Accept() (net.Conn, error) {
@@ -84,6 +85,10 @@ func (c *httpConn) Read(p []byte) (n int, err error) {
 		n, err = c.sender.Read(p)
 	} else {
 		n, err = c.Conn.Read(p)
+	}
+	if c.inHead && c.length == 0 && opensNative(p[:n]) {
+		_, _ = c.Conn.Write(c.listener.wrongPort) // fails only if the caller has left
+		return 0, io.EOF
 	}
 	if c.inHead {
 		c.length, c.lines = c.length+int64(n), c.lines+int64(bytes.Count(p[:n], []byte("\n")))
@@ -170,7 +175,11 @@ type httpsConn struct {
 func (c *httpsConn) ConnectionState() tls.ConnectionState {
 	_ = c.SetDeadline(time.Now().Add(c.listener.headerTimeout))
 	if plain, ok := errors.AsType[tls.RecordHeaderError](c.secure.Handshake()); ok && plain.Conn != nil {
-		_, _ = io.WriteString(plain.Conn, "HTTP/1.0 400 Bad Request\r\n\r\nClient sent an HTTP request to an HTTPS server.\n")
+		reply := []byte("HTTP/1.0 400 Bad Request\r\n\r\nClient sent an HTTP request to an HTTPS server.\n")
+		if opensNative(plain.RecordHeader[:]) {
+			reply = c.listener.wrongPort
+		}
+		_, _ = plain.Conn.Write(reply) // fails only if the caller has left
 	}
 	_ = c.SetDeadline(time.Time{})
 	return c.secure.ConnectionState()

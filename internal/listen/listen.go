@@ -1,4 +1,5 @@
-// Package listen serves a handler on the configured TCP address and Unix socket.
+// Package listen opens the configured sockets. It serves a handler on those for HTTP, and hands
+// that of the native protocol to its own server.
 //
 // Its Limiter bounds the connections of any protocol. The methods of both are safe for concurrent use.
 package listen
@@ -29,15 +30,18 @@ const idleTimeout = 2 * time.Minute
 type Server struct {
 	http      *http.Server
 	listeners []net.Listener
-	opened    config.Server
-	tls       atomic.Pointer[tls.Config]
-	failed    chan error
-	serving   sync.WaitGroup
+	// native and nativeSocket are nil without server.native_listen.
+	native       Native
+	nativeSocket net.Listener
+	opened       config.Server
+	tls          atomic.Pointer[tls.Config]
+	failed       chan error
+	serving      sync.WaitGroup
 }
 
-// Serve starts serving. TLS applies to the TCP address only.
-func Serve(cfg *config.Config, handler http.Handler, limiter *Limiter, memory *budget.Memory, log zerolog.Logger) (*Server, error) {
-	s := &Server{opened: cfg.Server, failed: make(chan error, 2), http: &http.Server{
+// Serve starts serving. TLS applies to the TCP addresses only. native is nil without server.native_listen.
+func Serve(cfg *config.Config, handler http.Handler, native Native, limiter *Limiter, memory *budget.Memory, log zerolog.Logger) (*Server, error) {
+	s := &Server{native: native, opened: cfg.Server, failed: make(chan error, 2), http: &http.Server{
 		Handler: withinLimits(handler), ConnContext: withConn, ConnState: noteState,
 		ReadHeaderTimeout: cfg.Limits.HeaderTimeout.Std(), IdleTimeout: idleTimeout, MaxHeaderBytes: budget.LongestHead,
 		ErrorLog: slog.NewLogLogger(zerolog.NewSlogHandler(log.Sample(&zerolog.BurstSampler{Burst: 5, Period: time.Minute})), slog.LevelWarn),
@@ -48,9 +52,12 @@ func Serve(cfg *config.Config, handler http.Handler, limiter *Limiter, memory *b
 		}
 		return nil, err
 	}
+	if native != nil {
+		native.Start(s.nativeSocket)
+	}
 	for _, listener := range s.listeners {
 		s.serving.Go(func() {
-			if err := s.http.Serve(httpListener{listener, memory, cfg.Limits.HeaderTimeout.Std()}); !errors.Is(err, http.ErrServerClosed) {
+			if err := s.http.Serve(httpListener{listener, memory, cfg.Limits.HeaderTimeout.Std(), wrongPort(cfg.Server)}); !errors.Is(err, http.ErrServerClosed) {
 				s.failed <- err
 			}
 		})
@@ -84,6 +91,11 @@ func (s *Server) open(cfg *config.Config, limiter *Limiter) error {
 		}
 		s.listeners = append(s.listeners, limiter.Listener(listener))
 	}
+	if s.native != nil {
+		if s.nativeSocket, err = net.Listen("tcp", cfg.Server.NativeListen); err != nil {
+			return fmt.Errorf("server.native_listen: %w", err)
+		}
+	}
 	return nil
 }
 
@@ -104,6 +116,9 @@ func (s *Server) Addresses() (addresses []string) {
 	for _, listener := range s.listeners {
 		addresses = append(addresses, listener.Addr().String())
 	}
+	if s.native != nil {
+		addresses = append(addresses, s.nativeSocket.Addr().String()+" (native)")
+	}
 	return addresses
 }
 
@@ -117,8 +132,14 @@ func (s *Server) Reload(cfg *config.Config) error {
 	if err != nil {
 		return err
 	}
-	if cfg.Server.Listen != s.opened.Listen || cfg.Server.UnixSocket != s.opened.UnixSocket || (secure == nil) != (s.tls.Load() == nil) {
-		return errors.New("changing server.listen or server.unix_socket, or turning TLS on or off, takes a restart")
+	if cfg.Server.Listen != s.opened.Listen || cfg.Server.NativeListen != s.opened.NativeListen ||
+		cfg.Server.UnixSocket != s.opened.UnixSocket || (secure == nil) != (s.tls.Load() == nil) {
+		return errors.New("changing server.listen, server.native_listen or server.unix_socket, or turning TLS on or off, takes a restart")
+	}
+	if s.native != nil {
+		if err := s.native.Reload(cfg); err != nil {
+			return err
+		}
 	}
 	s.tls.Store(secure)
 	return nil
@@ -126,6 +147,9 @@ func (s *Server) Reload(cfg *config.Config) error {
 
 // Shutdown stops accepting, lets requests finish until ctx ends, and then closes their connections.
 func (s *Server) Shutdown(ctx context.Context) {
+	if s.native != nil {
+		s.serving.Go(func() { s.native.Shutdown(ctx) })
+	}
 	if s.http.Shutdown(ctx) != nil {
 		_ = s.http.Close() // the listeners are closed already
 	}

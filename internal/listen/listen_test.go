@@ -32,7 +32,7 @@ func newRig(t *testing.T, connections int) *rig {
 	server, err := Serve(cfg, http.HandlerFunc(func(_ http.ResponseWriter, req *http.Request) {
 		r.served.Add(1)
 		_, _ = io.Copy(io.Discard, req.Body)
-	}), NewLimiter(connections, nil), r.memory, zerolog.Nop())
+	}), nil, NewLimiter(connections, nil), r.memory, zerolog.Nop())
 	if err != nil {
 		t.Fatal(err)
 	}

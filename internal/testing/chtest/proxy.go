@@ -26,6 +26,8 @@ func Binary(t testing.TB, tags ...string) string {
 type ProxyOptions struct {
 	// ClickHouse is the --clickhouse flag, left out if empty.
 	ClickHouse string
+	// Native is clickhouse.native_address. With it, the proxy serves that protocol at NativeAddress.
+	Native string
 	// DataDir defaults to a fresh directory.
 	DataDir string
 	// Config is the text of a TOML file.
@@ -40,8 +42,8 @@ type ProxyOptions struct {
 // shows its log.
 type Proxy struct {
 	ProxyOptions
-	// URL and Address stay the same across restarts.
-	URL, Address string
+	// URL and the addresses stay the same across restarts.
+	URL, Address, NativeAddress string
 	// ConfigFile is where Start writes Config.
 	ConfigFile string
 	// Account signs the helpers' requests that name no other.
@@ -93,6 +95,12 @@ func (p *Proxy) Spawn() {
 	environ := slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "CHPROXY_WAL_") })
 	if a := admin(); a != (Account{User: "default"}) {
 		environ = append(environ, "CHPROXY_WAL_CLICKHOUSE_USER="+a.User, "CHPROXY_WAL_CLICKHOUSE_PASSWORD="+a.Password)
+	}
+	if p.Native != "" {
+		if p.NativeAddress == "" {
+			p.NativeAddress = FreeAddress(p.t)
+		}
+		environ = append(environ, "CHPROXY_WAL_SERVER_NATIVE_LISTEN="+p.NativeAddress, "CHPROXY_WAL_CLICKHOUSE_NATIVE_ADDRESS="+p.Native)
 	}
 	run, err := spawn(p.log, append(environ, p.Env...), Binary(p.t, p.Tags...), args...)
 	must(p.t, err)

@@ -6,10 +6,12 @@ import (
 	"encoding/base64"
 	"fmt"
 	"maps"
+	"net"
 	"net/http"
 	"net/url"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -81,6 +83,8 @@ type engine struct {
 	run   *process
 }
 
+var engines sync.Map // a URL → *engine
+
 func newEngine(flags ...string) (*engine, error) {
 	w, err := openWorkspace()
 	if err != nil {
@@ -90,10 +94,18 @@ func newEngine(flags ...string) (*engine, error) {
 	if err != nil {
 		return nil, err
 	}
+	if !slices.Contains(flags, "--tcp-port") {
+		native, err := reservePort()
+		if err != nil {
+			return nil, err
+		}
+		flags = append(flags, "--tcp-port", strconv.Itoa(native))
+	}
 	e := &engine{dir: filepath.Join(w.dir, "clickhouse-"+strconv.Itoa(port)), flags: flags, port: port}
 	if err := os.Mkdir(e.dir, 0o700); err != nil {
 		return nil, err
 	}
+	engines.Store(e.url(), e)
 	return e, e.start()
 }
 
@@ -191,6 +203,18 @@ func (s *Server) For(t testing.TB) *Server {
 	own := *s
 	own.t = t
 	return &own
+}
+
+// NativeAddress returns where the server speaks the native protocol.
+func (s *Server) NativeAddress() string {
+	s.t.Helper()
+	u, err := url.Parse(s.URL)
+	must(s.t, err)
+	if e, ok := engines.Load(s.URL); ok {
+		flags := e.(*engine).flags
+		return net.JoinHostPort(u.Hostname(), flags[slices.Index(flags, "--tcp-port")+1])
+	}
+	return net.JoinHostPort(u.Hostname(), s.SQL("SELECT tcpPort()"))
 }
 
 // Dir returns the directory of a private server.
