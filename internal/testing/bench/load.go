@@ -26,6 +26,9 @@ type load struct {
 	rows        int
 	connections int
 	requests    [][]byte
+	// greet and exchange are nil for HTTP.
+	greet    func(conn net.Conn, replies *bufio.Reader) error
+	exchange func(conn net.Conn, replies *bufio.Reader, request []byte) (ok, closing bool, err error)
 }
 
 func (s shape) newLoad(ctx context.Context, target endpoint, tables []string, settings string, rows int) (*load, error) {
@@ -108,11 +111,14 @@ func (l *load) converse(ctx context.Context, deadline time.Time, next *int, o *o
 		return err
 	}
 	replies := bufio.NewReaderSize(conn, 16<<10)
-	for sent := time.Now(); sent.Before(deadline); *next++ {
-		if _, err := conn.Write(l.requests[*next%len(l.requests)]); err != nil {
+	exchange := exchangeHTTP
+	if l.greet != nil {
+		if exchange, err = l.exchange, l.greet(conn, replies); err != nil {
 			return cmp.Or(ctx.Err(), err)
 		}
-		ok, closing, err := readReply(replies)
+	}
+	for sent := time.Now(); sent.Before(deadline); *next++ {
+		ok, closing, err := exchange(conn, replies, l.requests[*next%len(l.requests)])
 		if err != nil {
 			return cmp.Or(ctx.Err(), fmt.Errorf("reading a reply of %s: %w", l.target.url, err))
 		}
@@ -137,6 +143,13 @@ func (l *load) dial(ctx context.Context) (net.Conn, error) {
 		return new(tls.Dialer).DialContext(ctx, "tcp", address)
 	}
 	return new(net.Dialer).DialContext(ctx, "tcp", address)
+}
+
+func exchangeHTTP(conn net.Conn, replies *bufio.Reader, request []byte) (ok, closing bool, err error) {
+	if _, err := conn.Write(request); err != nil {
+		return false, false, err
+	}
+	return readReply(replies)
 }
 
 // readReply skips one HTTP reply, and allocates nothing unless it is chunked.

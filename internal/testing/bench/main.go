@@ -25,18 +25,19 @@ import (
 )
 
 type options struct {
-	Scenarios []string `arg:"" default:"throughput" enum:"all,throughput,idle,latency,tables,restart,fleet,idle-tables,backlog,merging,reads,read-back,memory" help:"Any of ${enum}."`
+	Scenarios []string `arg:"" default:"throughput" enum:"all,throughput,idle,latency,tables,restart,fleet,idle-tables,backlog,merging,reads,read-back,memory,native" help:"Any of ${enum}."`
 
-	Duration   time.Duration `default:"5s" help:"How long each load, or each idle spell, lasts."`
-	Rows       []int         `default:"1,100,10000" help:"Rows a request, for throughput."`
-	Peer       string        `placeholder:"COMMAND" help:"Another proxy to measure for throughput. A shell runs it with {listen}, {clickhouse} and {data} filled in; it must stay in the foreground."`
-	ClickHouse string        `name:"clickhouse" placeholder:"URL" help:"A server to use in place of a local one, with any credentials in the URL. The account must be able to create a database."`
-	Async      bool          `help:"Also measure the server's async inserts, waiting for their flush. Needs --clickhouse."`
-	Dir        string        `type:"existingdir" help:"Where the proxies' data directories go (default: the temporary directory)."`
-	Binary     string        `type:"existingfile" help:"A chproxy-wal to measure in place of one built from this tree."`
-	BacklogMB  int64         `name:"backlog-mb" default:"1000" help:"Size of the backlog on disk. The run needs three times that."`
-	Tables     int           `default:"100" help:"Tables written at once."`
-	IdleTables int           `default:"1000" help:"Tables left idle."`
+	Duration      time.Duration `default:"5s" help:"How long each load, or each idle spell, lasts."`
+	Rows          []int         `default:"1,100,10000" help:"Rows a request, for throughput."`
+	Peer          string        `placeholder:"COMMAND" help:"Another proxy to measure for throughput. A shell runs it with {listen}, {clickhouse} and {data} filled in; it must stay in the foreground."`
+	ClickHouse    string        `name:"clickhouse" placeholder:"URL" help:"A server to use in place of a local one, with any credentials in the URL. The account must be able to create a database."`
+	NativeAddress string        `placeholder:"HOST:PORT" help:"Where that server speaks the native protocol, without TLS."`
+	Async         bool          `help:"Also measure the server's async inserts, waiting for their flush. Needs --clickhouse."`
+	Dir           string        `type:"existingdir" help:"Where the proxies' data directories go (default: the temporary directory)."`
+	Binary        string        `type:"existingfile" help:"A chproxy-wal to measure in place of one built from this tree."`
+	BacklogMB     int64         `name:"backlog-mb" default:"1000" help:"Size of the backlog on disk. The run needs three times that."`
+	Tables        int           `default:"100" help:"Tables written at once."`
+	IdleTables    int           `default:"1000" help:"Tables left idle."`
 }
 
 func (o *options) Validate() error {
@@ -77,6 +78,7 @@ var scenarios = []struct {
 	{"reads", (*bench).reads},
 	{"read-back", (*bench).readBack},
 	{"memory", (*bench).memory},
+	{"native", (*bench).native},
 }
 
 func main() {
@@ -104,12 +106,16 @@ func (b *bench) run(ctx context.Context) (err error) {
 		}
 	}
 	if b.ClickHouse == "" {
-		local, err := startClickHouse(ctx, scratch)
+		native, err := freeAddress()
+		if err != nil {
+			return err
+		}
+		local, err := startClickHouse(ctx, scratch, native.Port())
 		if err != nil {
 			return err
 		}
 		defer local.kill()
-		b.ClickHouse = local.url.String()
+		b.ClickHouse, b.NativeAddress = local.url.String(), native.Host
 	}
 	if b.server, err = openServer(ctx, b.ClickHouse); err != nil {
 		return err

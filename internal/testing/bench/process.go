@@ -83,7 +83,7 @@ func (p *process) kill() {
 	<-p.exited
 }
 
-func startClickHouse(ctx context.Context, dir string) (*process, error) {
+func startClickHouse(ctx context.Context, dir, nativePort string) (*process, error) {
 	binary, err := build(ctx, "internal/testing/devserver", dir)
 	if err != nil {
 		return nil, err
@@ -92,7 +92,7 @@ func startClickHouse(ctx context.Context, dir string) (*process, error) {
 	if err != nil {
 		return nil, err
 	}
-	cmd := exec.Command(binary, "serve", "--dir", filepath.Join(dir, "clickhouse"), "--port", address.Port())
+	cmd := exec.Command(binary, "serve", "--dir", filepath.Join(dir, "clickhouse"), "--port", address.Port(), "--tcp-port", nativePort)
 	return start(ctx, cmd, endpoint{url: address}, filepath.Join(dir, "clickhouse.log"))
 }
 

@@ -15,6 +15,8 @@ type contender struct {
 	start func(context.Context) (*process, error)
 	// ours is set for chproxy-wal, which can be asked to load schemas and to flush.
 	ours bool
+	// native is where it takes the native protocol, if it is measured by that.
+	native string
 }
 
 var directContender = contender{name: "direct", settings: synchronous}
@@ -81,7 +83,12 @@ func (b *bench) measure(ctx context.Context, c contender, of shape, rows, tableC
 		defer proxy.kill()
 		target = proxy.endpoint
 	}
-	load, err := of.newLoad(ctx, target, tables, c.settings, rows)
+	var load *load
+	if c.native != "" {
+		load, err = newNativeLoad(c.native, target.account, tables[0], rows)
+	} else {
+		load, err = of.newLoad(ctx, target, tables, c.settings, rows)
+	}
 	if err != nil {
 		return r, err
 	}
