@@ -2,6 +2,7 @@ VERSION   ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo de
 PREFIX    ?= $(if $(filter 0,$(shell id -u)),/usr/local,$(HOME)/.local)
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 FUZZ_TIME ?= 30s
+NATIVE_PORT ?= 9000
 
 GO_BUILD := CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)'
 SHA256   := $(if $(shell command -v sha256sum),sha256sum,shasum -a 256)
@@ -15,7 +16,7 @@ run: build devserver ## Run the proxy with a sample table, and a local ClickHous
 	@exec bin/devserver demo bin/chproxy-wal
 
 clickhouse: devserver ## Run only the local ClickHouse of `make run`
-	@exec bin/devserver serve --dir .dev/clickhouse
+	@exec bin/devserver serve --dir .dev/clickhouse --tcp-port $(NATIVE_PORT)
 
 devserver:
 	$(GO_BUILD) -o bin/devserver ./internal/testing/devserver

@@ -22,10 +22,13 @@ services:
     build: .
     environment:
       CHPROXY_WAL_CLICKHOUSE_URL: http://clickhouse:8123
+      CHPROXY_WAL_CLICKHOUSE_NATIVE_ADDRESS: clickhouse:9000
+      CHPROXY_WAL_SERVER_NATIVE_LISTEN: ":9001"
       CHPROXY_WAL_CLICKHOUSE_USER: app
       CHPROXY_WAL_CLICKHOUSE_PASSWORD: ${CLICKHOUSE_PASSWORD:-change-me}
     ports:
       - 127.0.0.1:8124:8124
+      - 127.0.0.1:9001:9001
     volumes:
       - wal:/var/lib/chproxy-wal
     # The proxy need not wait for a healthy ClickHouse, but it must stop first to ship what it holds.

@@ -1,5 +1,5 @@
 # An application with chproxy-wal as a native sidecar (Kubernetes 1.29 or later). Set both images
-# and the ClickHouse URL, and create the secret:
+# and ClickHouse's two addresses, and create the secret:
 #
 #   kubectl create secret generic chproxy-wal --from-literal=password=...
 #
@@ -38,6 +38,8 @@ spec:
           restartPolicy: Always
           env:
             - {name: CHPROXY_WAL_CLICKHOUSE_URL, value: "http://clickhouse:8123"}
+            - {name: CHPROXY_WAL_CLICKHOUSE_NATIVE_ADDRESS, value: "clickhouse:9000"}
+            - {name: CHPROXY_WAL_SERVER_NATIVE_LISTEN, value: "127.0.0.1:9001"}
             - {name: CHPROXY_WAL_CLICKHOUSE_USER, value: app}
             - {name: CHPROXY_WAL_CLICKHOUSE_PASSWORD_FILE, value: /etc/chproxy-wal/password}
             - {name: CHPROXY_WAL_STORAGE_MAX_DISK, value: 8GiB}
@@ -75,6 +77,7 @@ spec:
           image: app:latest
           env:
             - {name: CLICKHOUSE_URL, value: "http://127.0.0.1:8124"}
+            - {name: CLICKHOUSE_NATIVE_URL, value: "tcp://127.0.0.1:9001"}
       volumes:
         - name: password
           secret: {secretName: chproxy-wal}

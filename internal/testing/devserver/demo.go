@@ -19,6 +19,8 @@ import (
 	"github.com/chproxy-wal/chproxy-wal/internal/config"
 )
 
+const nativeListen = "127.0.0.1:9001"
+
 const sampleTable = `CREATE TABLE IF NOT EXISTS events (
 	time DateTime64(3) DEFAULT now64(3),
 	id UInt64,
@@ -54,13 +56,22 @@ func (c *demoCommand) Run() error {
 
 	upstream := cfg.ClickHouse.URLs()[0]
 	var local *child
+	var again string
 	// A server that already has the default address counts as configured.
 	if cfg.ClickHouse.URL == config.Default().ClickHouse.URL && !listening("127.0.0.1:8123") {
 		self, err := os.Executable()
 		if err != nil {
 			return err
 		}
-		if local, err = start(ctx, "127.0.0.1:8123", self, "serve", "--dir", filepath.Join(c.Dir, "clickhouse")); err != nil {
+		// Something else may have that port, and ClickHouse would then not start.
+		nativePort := "9000"
+		if listening("127.0.0.1:9000") {
+			nativePort, again = "19000", " NATIVE_PORT=19000"
+			if err := os.Setenv("CHPROXY_WAL_CLICKHOUSE_NATIVE_ADDRESS", "127.0.0.1:"+nativePort); err != nil {
+				return err
+			}
+		}
+		if local, err = start(ctx, "127.0.0.1:8123", self, "serve", "--dir", filepath.Join(c.Dir, "clickhouse"), "--tcp-port", nativePort); err != nil {
 			return err
 		}
 		defer local.stop()
@@ -79,6 +90,13 @@ func (c *demoCommand) Run() error {
 	if c.Config != "" {
 		args = append(args, "--config", c.Config)
 	}
+	native := cfg.Server.NativeListen
+	if native == "" && !listening(nativeListen) {
+		native = nativeListen
+		if err := os.Setenv("CHPROXY_WAL_SERVER_NATIVE_LISTEN", native); err != nil {
+			return err
+		}
+	}
 	proxy, err := start(ctx, address, c.Proxy, args...)
 	if err != nil {
 		return err
@@ -93,8 +111,13 @@ func (c *demoCommand) Run() error {
 		login = " -u " + cfg.ClickHouse.User
 	}
 	fmt.Printf(instructions, scheme+address, upstream, login, c.Proxy)
+	if native != "" {
+		fmt.Printf("Clients of the native protocol connect to %s.\n", native)
+	} else {
+		fmt.Printf("The native protocol is off, since %s is taken; set CHPROXY_WAL_SERVER_NATIVE_LISTEN.\n", nativeListen)
+	}
 	if local != nil {
-		fmt.Printf("Try an outage: `kill %d` stops ClickHouse, and `make clickhouse` brings it back.\n", local.cmd.Process.Pid)
+		fmt.Printf("Try an outage: `kill %d` stops ClickHouse, and `make clickhouse%s` brings it back.\n", local.cmd.Process.Pid, again)
 	}
 	fmt.Print("Ctrl-C stops what this command started.\n\n")
 
