@@ -132,7 +132,8 @@ paths:
       summary: Recent INSERTs
       parameters:
         - $ref: "#/components/parameters/tableFilter"
-        - {name: segment, in: query, schema: {type: string}, description: "The segment of an ack."}
+        - {name: segment, in: query, schema: {type: string}, description: "An ack's X-Chproxy-Batch header, for that batch; or its segment alone."}
+        - {name: search, in: query, schema: {type: string}, description: "A part of the table's name, in any case."}
         - {name: limit, in: query, schema: {type: integer, minimum: 0}}
         - {name: parts, in: query, schema: {type: boolean}, description: "Ask system.part_log what each created."}
       responses:
@@ -185,9 +186,12 @@ paths:
     post:
       operationId: setAside
       tags: [control]
-      summary: Move a stuck table's oldest segment to quarantine
+      summary: Move a stuck table's oldest segment or whole queue to quarantine, or its whole queue into another table's
       parameters:
         - $ref: "#/components/parameters/table"
+        - {name: all, in: query, schema: {type: boolean}, description: "Take every segment. The parameter into implies it."}
+        - $ref: "#/components/parameters/into"
+        - $ref: "#/components/parameters/rename"
       responses:
         "200":
           description: OK.
@@ -267,10 +271,8 @@ paths:
       summary: Queue an entry again, once however often it is asked
       parameters:
         - $ref: "#/components/parameters/id"
-        - name: rename
-          in: query
-          schema: {type: array, items: {type: string}}
-          description: "old:new gives a stored column a new name, and old: leaves it out."
+        - $ref: "#/components/parameters/into"
+        - $ref: "#/components/parameters/rename"
       responses:
         "200":
           description: OK.
@@ -288,6 +290,8 @@ components:
   parameters:
     table: {name: table, in: path, required: true, schema: {type: string}, description: "t or db.t, with backquotes around a name that has a dot."}
     id: {name: id, in: path, required: true, schema: {type: string}}
+    into: {name: into, in: query, schema: {type: string}, description: "The table that the rows go to in place of their own. It must exist."}
+    rename: {name: rename, in: query, schema: {type: array, items: {type: string}}, description: "old:new gives a stored column a new name, and old: leaves it out."}
     tableFilter: {name: table, in: query, schema: {type: string}, description: Only this table.}
     format: {name: format, in: query, schema: {type: string}, example: csv, description: "json, csv or tsv. It overrides the Content-Type."}
     skip_unknown: {name: skip_unknown, in: query, schema: {type: boolean}, description: Leave out fields that are no column.}
@@ -362,7 +366,7 @@ components:
     Table:
       description: One queue. Totals count from the start of the process. Accepted and delivered bytes are uncompressed, all others are bytes on disk.
       type: object
-      required: [table, verdict, advice, paused, pending_rows, pending_bytes, pending_segments,
+      required: [table, verdict, advice, paused, full, pending_rows, pending_bytes, pending_segments,
         oldest_pending_seconds, quarantined_rows, quarantined_bytes, damaged_bytes, accepted_rows, accepted_bytes,
         delivered_rows, delivered_bytes, set_aside_rows, set_aside_bytes, possible_duplicates, guarantee, risks,
         last_error, errors, pending_uncounted, quarantined_uncounted, delivered_uncounted, accepted_requests, verbatim, unmerged]
@@ -371,6 +375,7 @@ components:
         verdict: {type: string, enum: [healthy, waiting, attention]}
         advice: {type: string, description: "What to do about a verdict other than healthy."}
         paused: {type: boolean}
+        full: {type: boolean, description: "The table's own quota refuses inserts."}
         pending_rows: {type: integer, format: int64}
         pending_uncounted: {type: integer, format: int64, description: "Requests that stand for one row each in pending_rows, since nobody has counted their rows."}
         quarantined_uncounted: {type: integer, format: int64, description: "The same for quarantined_rows."}
@@ -423,11 +428,13 @@ components:
     Shipments:
       description: Newest first.
       type: object
-      required: [shipments]
+      required: [shipments, since, queued_for]
       properties:
         shipments: {type: array, items: {$ref: "#/components/schemas/Shipment"}}
+        since: {type: string, format: date-time, description: "How far back the history reaches: the start, or the latest 4,096 shipments."}
+        queued_for: {type: string, description: "The table whose queue still holds the batch or segment that was asked for."}
     Shipment:
-      description: One INSERT that has ended.
+      description: One INSERT that has ended, or rows that an operator set aside, which have no query_id.
       type: object
       required: [table, segment, first_batch, batches, time, gap_seconds, seconds, rows, uncounted, bytes, attempts, sealed_by,
         query_id, endpoint, outcome]
@@ -486,7 +493,7 @@ components:
       allOf: [{$ref: "#/components/schemas/Entry"}]
       required: [sample]
       properties:
-        sample: {type: array, items: {type: string}}
+        sample: {type: array, items: {type: string}, description: "Up to 20 rows and 16 KiB. A row that is cut ends in a mark."}
     Moved:
       description: What the call changed.
       type: object

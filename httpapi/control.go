@@ -138,7 +138,7 @@ func parseDuration(name, text string) (time.Duration, error) {
 
 func (s *Server) shipments(r *http.Request) (none report.Shipments, err error) {
 	params := r.URL.Query()
-	filter := report.ShipmentFilter{Segment: params.Get("segment")}
+	filter := report.ShipmentFilter{Segment: params.Get("segment"), Search: params.Get("search")}
 	if filter.Table, err = s.tableFilter(r); err != nil {
 		return none, err
 	}
@@ -175,14 +175,6 @@ func (s *Server) setPaused(paused bool) func(*http.Request) (struct{}, error) {
 	}
 }
 
-func (s *Server) setAside(r *http.Request) (report.Moved, error) {
-	table, err := s.parseTable(pathParam(r, "table"))
-	if err != nil {
-		return report.Moved{}, err
-	}
-	return s.shipper.SetAside(r.Context(), table)
-}
-
 func (s *Server) resend(r *http.Request) (report.Moved, error) {
 	table, err := s.parseTable(pathParam(r, "table"))
 	if err != nil {
@@ -201,18 +193,6 @@ func (s *Server) quarantine(r *http.Request) (report.Quarantine, error) {
 		return report.Quarantine{}, err
 	}
 	return s.shipper.Quarantine(table), nil
-}
-
-func (s *Server) replay(r *http.Request) (report.Moved, error) {
-	rename := map[string]string{}
-	for _, pair := range r.URL.Query()["rename"] {
-		from, to, ok := strings.Cut(pair, ":")
-		if !ok || from == "" {
-			return report.Moved{}, ingest.BadArgument.Errorf("rename must be old:new, or old: to leave a column out, not %.80q", pair)
-		}
-		rename[from] = to
-	}
-	return s.shipper.Replay(pathParam(r, "id"), rename)
 }
 
 func (s *Server) export(w http.ResponseWriter, r *http.Request) {

@@ -10,9 +10,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ClickHouse/ch-go/proto"
-
-	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
 	"github.com/chproxy-wal/chproxy-wal/internal/format/export"
 	"github.com/chproxy-wal/chproxy-wal/internal/ops/report"
 	"github.com/chproxy-wal/chproxy-wal/segment"
@@ -21,6 +18,7 @@ import (
 const (
 	sampleBytes = 16 << 10
 	sampleRows  = 20
+	cutMark     = "… [cut here; an export has the whole row]"
 )
 
 // SetPaused stops or resumes a table's shipping. A pause returns once no INSERT is under way.
@@ -84,7 +82,9 @@ func (s *Shipper) Entry(id string) (report.EntryDetail, error) {
 	var first sample
 	entry, err := s.export(&first, id)
 	if errors.Is(err, errSampleFull) {
-		err = nil
+		if err = nil; !bytes.HasSuffix(first.text, []byte("\n")) {
+			first.text = append(first.text, cutMark...)
+		}
 	}
 	detail := report.EntryDetail{Entry: entry, Sample: []string{}}
 	for line := range bytes.Lines(first.text) {
@@ -106,6 +106,24 @@ func (s *Shipper) Replay(id string, rename map[string]string) (report.Moved, err
 	return moved, err
 }
 
+// ReplayInto is Replay into another table, which must exist.
+func (s *Shipper) ReplayInto(ctx context.Context, id string, into segment.Table, rename map[string]string) (report.Moved, error) {
+	if err := s.checkExists(ctx, into); err != nil {
+		return report.Moved{}, err
+	}
+	moved, err := s.store.ReplayInto(id, into, rename)
+	if moved.Entries > 0 {
+		s.log.Info().Str("entry", id).Stringer("into", into).Int64("rows", moved.Rows).Msg("replayed from quarantine")
+	}
+	return moved, err
+}
+
+// checkExists keeps rows from being moved into the queue of a mistyped name.
+func (s *Shipper) checkExists(ctx context.Context, table segment.Table) error {
+	_, err := s.catalog.Refresh(ctx, table)
+	return err
+}
+
 // Drop deletes an entry for good.
 func (s *Shipper) Drop(id string) (report.Moved, error) {
 	moved, err := s.store.Drop(id)
@@ -113,44 +131,6 @@ func (s *Shipper) Drop(id string) (report.Moved, error) {
 		s.log.Warn().Str("entry", id).Int64("rows", moved.Rows).Msg("dropped from quarantine")
 	}
 	return moved, err
-}
-
-// SetAside moves a table's oldest segment to quarantine, for an error that will never pass.
-func (s *Shipper) SetAside(ctx context.Context, table segment.Table) (report.Moved, error) {
-	w, err := s.workerOf(table)
-	if err != nil {
-		return report.Moved{}, err
-	}
-	if err := w.acquire(ctx); err != nil {
-		return report.Moved{}, err
-	}
-	defer w.retryNow()
-	defer w.release()
-	head, err := w.queue.Take()
-	if head == nil {
-		return report.Moved{}, err
-	}
-	defer head.Close()
-	progress := head.Progress()
-	totals, err := head.Piece(progress.From, progress.End).Totals()
-	if err != nil {
-		return report.Moved{}, err
-	}
-	if totals.Batches == 0 {
-		return report.Moved{}, head.Confirm(progress.End, 0)
-	}
-	var state report.Table
-	w.trouble.fill(&state)
-	reason := "an operator set these rows aside"
-	if state.LastError != "" {
-		reason += "; the last error was: " + state.LastError
-	}
-	if _, err := head.Reject(progress.End, rejectionOf(clickhouse.NewException(proto.ErrAborted, reason))); err != nil {
-		return report.Moved{}, err
-	}
-	w.log.Warn().Int64("rows", totals.Rows).Msg("an operator moved rows to quarantine")
-	w.succeeded()
-	return report.Moved{Entries: 1, Rows: totals.Rows, Uncounted: totals.Uncounted}, nil
 }
 
 // Resend queues again a table's retained pieces that were confirmed within the period, or all for 0.

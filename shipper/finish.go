@@ -93,6 +93,10 @@ func (a *attempt) confirmPart() error {
 	if rest > 0 || written == 0 {
 		a.countDuplicate("the server stored a part of it")
 	}
+	if shipment := a.shipment(); landed > piece.From {
+		shipment.Batches, shipment.Rows = landed-piece.From, written-rest
+		a.worker.record(shipment, report.Confirmed)
+	}
 	return a.head.ConfirmPart(landed)
 }
 

@@ -4,13 +4,17 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"math"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
 	"github.com/chproxy-wal/chproxy-wal/internal/ops/report"
+	"github.com/chproxy-wal/chproxy-wal/segment"
 )
 
 const (
@@ -35,17 +39,47 @@ func (h *history) add(shipment report.Shipment) {
 	h.added++
 }
 
-func (h *history) newest(filter report.ShipmentFilter) []report.Shipment {
+// batches are those of a segment that are numbered from from up to, but not including, to.
+type batches struct {
+	segment  string
+	from, to int
+}
+
+// ackPattern finds a segment's id, and any batch's number after it, in whatever was pasted: the
+// header's value or its whole line, a query id, or a quarantine entry's id.
+var ackPattern = regexp.MustCompile(`([0-9a-f]{32})(?:[-:/](\d{1,9}))?`)
+
+func parseAck(text string) batches {
+	match := ackPattern.FindStringSubmatch(strings.ToLower(text))
+	if match == nil {
+		return batches{text, 0, math.MaxInt}
+	}
+	if number, err := strconv.Atoi(match[2]); err == nil {
+		return batches{match[1], number, number + 1}
+	}
+	return batches{match[1], 0, math.MaxInt}
+}
+
+func (b batches) overlap(s report.Shipment) bool {
+	return s.Segment == b.segment && s.FirstBatch < b.to && b.from < s.FirstBatch+s.Batches
+}
+
+// newest also returns the time of the oldest shipment, once older ones have been forgotten.
+func (h *history) newest(filter report.ShipmentFilter) (found []report.Shipment, since time.Time) {
+	wanted, search := parseAck(filter.Segment), strings.ToLower(filter.Search)
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	found := []report.Shipment{}
+	if h.added > historyLength {
+		since = h.shipments[h.added%historyLength].Time
+	}
+	found = []report.Shipment{}
 	for i := h.added - 1; i >= h.added-len(h.shipments) && len(found) < cmp.Or(filter.Limit, defaultShipments); i-- {
 		s := h.shipments[i%historyLength]
-		if cmp.Or(filter.Table, s.Table) == s.Table && cmp.Or(filter.Segment, s.Segment) == s.Segment {
+		if cmp.Or(filter.Table, s.Table) == s.Table && (filter.Segment == "" || wanted.overlap(s)) && strings.Contains(strings.ToLower(s.Table), search) {
 			found = append(found, s)
 		}
 	}
-	return found
+	return found, since
 }
 
 func (a *attempt) shipment() report.Shipment {
@@ -69,13 +103,21 @@ func (w *worker) record(shipment report.Shipment, outcome string) {
 
 // Shipments returns the latest INSERTs, newest first.
 func (s *Shipper) Shipments(ctx context.Context, filter report.ShipmentFilter) report.Shipments {
-	shipments := s.history.newest(filter)
+	// The queue comes first: a batch that leaves it meanwhile is then in the history.
+	var queuedFor string
+	wanted := parseAck(filter.Segment)
+	if id, err := segment.ParseID(wanted.segment); err == nil {
+		if q := s.store.QueueOf(id, wanted.from, wanted.to); q != nil {
+			queuedFor = q.Table().String()
+		}
+	}
+	shipments, since := s.history.newest(filter)
 	if filter.Parts {
 		for _, endpoint := range s.cluster.Endpoints() {
 			addParts(ctx, endpoint, shipments)
 		}
 	}
-	return report.Shipments{Shipments: shipments}
+	return report.Shipments{Shipments: shipments, Since: cmp.Or(since, s.started), QueuedFor: queuedFor}
 }
 
 // addParts fills in what the part log of an endpoint says about the shipments that went there.

@@ -41,9 +41,14 @@ type note struct {
 	To            int               `json:"to"`
 	MayHaveLanded bool              `json:"may_have_landed,omitempty"`
 	Rename        map[string]string `json:"rename,omitempty"`
+	// Into is the table that a replay sends the rows to, if that is not Table. Like Rename, it counts
+	// only once the directory has left quarantine.
+	Into segment.Table `json:"into,omitzero"`
 }
 
 func (n note) replayable() bool { return n.Kind == report.Rejected || n.Kind == report.Invalid }
+
+func (n note) redirects() bool { return n.Into != segment.Table{} || len(n.Rename) > 0 }
 
 func (n note) text() []byte {
 	text, _ := json.MarshalIndent(n, "", "  ") // plain data always marshals

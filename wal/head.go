@@ -202,7 +202,7 @@ func (h *Head) Reject(to int, rejection Rejection) (quarantined bool, err error)
 		return false, h.advance(to, totals, false)
 	}
 	// A crash after this finds the entry at start-up, and takes the piece out of the segment then.
-	e, err := q.store.quarantinePiece(piece, before, rejection)
+	e, err := q.store.quarantinePiece(q.table, piece, before, rejection)
 	if err != nil {
 		return false, fmt.Errorf("moving rows to quarantine: %w", err)
 	}

@@ -84,7 +84,10 @@ func Inspect(dir string, visit func(Found) error) (err error) {
 		if err != nil {
 			return err
 		}
-		return inspect(Quarantined, seg, visit)
+		return inspect(Quarantined, seg, func(found Found) error {
+			found.Table = e.Table
+			return visit(found)
+		})
 	})
 	return ignoreMissing(err)
 }
@@ -98,10 +101,11 @@ func inspect(area string, seg *segmentDir, visit func(Found) error) error {
 		return err
 	}
 	defer log.close()
-	found := Found{Area: area, Path: seg.logPath(), Table: seg.labelledTable(), Piece: index.Piece(seg.state.From, index.End())}
-	if index.Header != nil {
-		found.Table = index.Header.Table
+	table, err := seg.table(index.Header)
+	if err != nil {
+		return err
 	}
+	found := Found{Area: area, Path: seg.logPath(), Table: table, Piece: index.Piece(seg.state.From, index.End())}
 	if seg.state.SealedBy == "" {
 		found.separateTorn(log)
 	}

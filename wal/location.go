@@ -55,6 +55,16 @@ func (s *Store) keyOf(key segment.Key) (v keyValue, known bool) {
 	return keyValue(value), known
 }
 
+// keeperOfKeys returns a queue that serves only to scope a segment's keys and streams. They stay
+// with the table that the rows were accepted for: the one that a replay has moved them into may
+// use the same keys for other rows, which would then be dropped as repeats.
+func (q *Queue) keeperOfKeys(index *segment.Index) *Queue {
+	if index.Header == nil || index.Header.Table == q.table {
+		return q
+	}
+	return newQueue(q.store, index.Header.Table)
+}
+
 func (q *Queue) setKey(key segment.Key, id segment.ID, number, state int) {
 	q.store.keys.set(q.scoped(key), int64(newKeyValue(id, number, state)))
 }
@@ -72,6 +82,7 @@ func (q *Queue) remember(id segment.ID, number int, b segment.Meta) bool {
 
 // setKeys gives the keys of a piece a new state, and reports whether it has any.
 func (q *Queue) setKeys(piece segment.Piece, state int) (keyed bool, err error) {
+	q = q.keeperOfKeys(piece.Index)
 	err = piece.Each(func(number int, b segment.Meta, _ io.Reader) error {
 		if b.Key != (segment.Key{}) {
 			q.setKey(b.Key, piece.ID, number, state)

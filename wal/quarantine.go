@@ -86,7 +86,7 @@ func (q *Queue) countEntry(e *entry, sign int64) {
 	}
 }
 
-func (s *Store) quarantinePiece(piece segment.Piece, from state, rejection Rejection) (*entry, error) {
+func (s *Store) quarantinePiece(table segment.Table, piece segment.Piece, from state, rejection Rejection) (*entry, error) {
 	held, err := pieceState(piece, from.Round)
 	if err != nil {
 		return nil, err
@@ -94,7 +94,7 @@ func (s *Store) quarantinePiece(piece segment.Piece, from state, rejection Rejec
 	// A replay starts in the same doubt, and so under the same token.
 	held.Flight = from.Flight
 	e := &entry{id: piece.Name(), note: note{
-		Table: piece.Header.Table, Kind: report.Rejected, Rows: held.rows, Uncounted: held.uncounted, Code: rejection.Code, Reason: rejection.Message,
+		Table: table, Kind: report.Rejected, Rows: held.rows, Uncounted: held.uncounted, Code: rejection.Code, Reason: rejection.Message,
 		Segment: piece.ID.String(), From: piece.From, To: piece.To, MayHaveLanded: from.Flight != nil,
 	}}
 	return e, s.writeEntry(e, func(dir string) (int64, error) { return writeSegment(s.disk, dir, held, piece.Copy) })
@@ -187,6 +187,12 @@ func (s *Store) Read(id string, batches func(segment.Piece) error, damaged func(
 // Replay moves an entry to the end of its queue. That is one rename, so it happens once however
 // often it is asked for: an entry that is gone moves nothing.
 func (s *Store) Replay(id string, rename map[string]string) (report.Moved, error) {
+	return s.ReplayInto(id, segment.Table{}, rename)
+}
+
+// ReplayInto is Replay into another table's queue, or with the zero Table into the entry's own.
+// The rows keep their segment's id, and so their token and any doubt about them.
+func (s *Store) ReplayInto(id string, into segment.Table, rename map[string]string) (report.Moved, error) {
 	s.quarantine.moving.Lock()
 	defer s.quarantine.moving.Unlock()
 	e := s.quarantine.get(id)
@@ -200,17 +206,23 @@ func (s *Store) Replay(id string, rename map[string]string) (report.Moved, error
 	if err != nil {
 		return report.Moved{}, err
 	}
-	if onDisk, intact, _ := readNote(s.disk, seg.dir); !intact || len(rename) > 0 || len(onDisk.Rename) > 0 {
-		renamed := e.note
-		renamed.Rename = rename
-		if err := vfs.WriteFile(s.disk, filepath.Join(seg.dir, noteFile), renamed.text()); err != nil {
-			return report.Moved{}, err
-		}
+	// The note comes first: a crash after it leaves the entry where it was, and the next replay writes
+	// it anew. An earlier try may have left another on disk, or one that was never synced.
+	next := e.note
+	next.Into, next.Rename = into, rename
+	if onDisk, intact, _ := readNote(s.disk, seg.dir); !intact || onDisk.redirects() || next.redirects() {
+		err = vfs.WriteFile(s.disk, filepath.Join(seg.dir, noteFile), next.text())
+	} else {
+		err = s.disk.SyncDir(seg.dir)
 	}
-	q := s.pinQueue(e.Table)
-	defer q.unpin()
+	if err != nil {
+		return report.Moved{}, err
+	}
+	from, to := s.pinQueue(e.Table), s.pinQueue(cmp.Or(into, e.Table))
+	defer from.unpin()
+	defer to.unpin()
 	// It is unlisted before the shipper can see it, which may send it straight back.
-	if err := q.moveToEnd(seg, func() { s.unlist(q, e) }); err != nil {
+	if err := to.moveToEnd(seg, func() { s.unlist(from, e) }); err != nil {
 		return report.Moved{}, err
 	}
 	return report.Moved{Entries: 1, Rows: e.Rows, Uncounted: e.Uncounted}, nil

@@ -241,11 +241,12 @@ func (q *Queue) setPaused(paused bool) {
 
 // Report fills in what the queue knows of a table's status.
 func (q *Queue) Report() report.Table {
+	full := q.store.space.isTableFull(&q.quota)
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	r := q.totals
 	r.Verbatim = append([]report.Verbatim{}, r.Verbatim...)
-	r.Table, r.Paused, r.PendingSegments = q.table.String(), q.paused, len(q.segments)
+	r.Table, r.Paused, r.Full, r.PendingSegments = q.table.String(), q.paused, full, len(q.segments)
 	for _, seg := range q.segments {
 		r.PendingRows += seg.state.rows
 		r.PendingUncounted += seg.state.uncounted
@@ -267,4 +268,19 @@ func (q *Queue) countRequest(s *segment.Statement) {
 	}
 	t.Verbatim[at].Requests++
 	t.Verbatim[at].Last = s.Detail
+}
+
+// QueueOf returns the queue in which a segment still has batches numbered from from up to to, or nil.
+func (s *Store) QueueOf(id segment.ID, from, to int) *Queue {
+	for _, q := range s.Queues() {
+		q.mu.Lock()
+		holds := slices.ContainsFunc(q.segments, func(seg *segmentDir) bool {
+			return seg.id == id && seg.state.From < to && (seg.state.SealedBy == "" || from < seg.state.End)
+		})
+		q.mu.Unlock()
+		if holds {
+			return q
+		}
+	}
+	return nil
 }

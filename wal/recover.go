@@ -179,8 +179,9 @@ func (s *Store) recoverRetained(seg *segmentDir) error {
 	if header == nil || seg.state.SealedBy == "" {
 		return s.disk.RemoveAll(seg.dir)
 	}
+	table, _ := seg.table(header) // a resend reports a note that cannot be read
 	// Its marker last changed just before it was confirmed.
-	s.addRetained(retained{seg, header.Table, time.Now().Add(-max(0, time.Since(info.ModTime())))})
+	s.addRetained(retained{seg, table, time.Now().Add(-max(0, time.Since(info.ModTime())))})
 	return nil
 }
 

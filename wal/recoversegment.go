@@ -1,6 +1,7 @@
 package wal
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -17,13 +18,13 @@ func (s *Store) recoverSegment(seg *segmentDir, rejected []*entry) (q *Queue, ve
 	if seg.state.finished() && !seg.state.unsavedKeys {
 		return nil, 0, nil
 	}
-	table := seg.labelledTable()
 	seg.created = time.Now()
 	header, err := seg.header()
 	if header != nil {
-		table, seg.created, version = header.Table, header.Created, header.Version
+		seg.created, version = header.Created, header.Version
 	}
-	q = s.queue(table)
+	table, noteErr := seg.table(header)
+	q, err = s.queue(table), cmp.Or(err, noteErr)
 	if err == nil && (seg.state.SealedBy == "" || seg.state.unsavedKeys) {
 		err = q.reread(seg)
 	}
@@ -86,8 +87,10 @@ func (q *Queue) retryUnread(seg *segmentDir) error {
 	q.store.upkeep.running.Lock()
 	defer q.store.upkeep.running.Unlock()
 	read.marker, read.unmade, read.madeAs, read.heldBy = seg.marker, seg.unmade, seg.madeAs, q.store.journal.holders(seg)
-	if header, err := read.header(); err == nil && header != nil && header.Table != q.table {
-		return fmt.Errorf("%s can be read again, and belongs to %s: restart the proxy", seg.dir, header.Table)
+	if header, err := read.header(); err == nil && header != nil {
+		if table, err := seg.table(header); err == nil && table != q.table {
+			return fmt.Errorf("%s can be read again, and belongs to %s: restart the proxy", seg.dir, table)
+		}
 	}
 	err := q.reread(read)
 	seg.marker, seg.unmade, seg.madeAs = read.marker, read.unmade, read.madeAs
@@ -127,6 +130,7 @@ func (q *Queue) reread(seg *segmentDir) error {
 }
 
 func (q *Queue) rememberAll(seg *segmentDir, index *segment.Index) (keyed bool, err error) {
+	q = q.keeperOfKeys(index)
 	err = index.Piece(0, index.End()).Each(func(number int, b segment.Meta, _ io.Reader) error {
 		// The key of a batch that has left may since have been freed or quarantined.
 		if _, known := q.store.keyOf(q.scoped(b.Key)); known && number < seg.state.From {

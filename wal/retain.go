@@ -82,7 +82,7 @@ func (h *Head) retainCopy(piece segment.Piece, whole bool) {
 		} else {
 			kept.state.size, err = writeSegment(s.disk, dir, kept.state, piece.Copy)
 		}
-		if err != nil || rename == nil {
+		if err != nil || rename == nil && h.Header.Table == q.table {
 			return err
 		}
 		return writeSynced(s.disk, filepath.Join(dir, noteFile), bytes.NewReader(note{Table: q.table, Rename: rename}.text()))

@@ -1,6 +1,7 @@
 package wal
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -72,7 +73,7 @@ func newSegmentDir(disk vfs.FS, dir string, id segment.ID) *segmentDir {
 
 func (seg *segmentDir) name() string { return filepath.Base(seg.dir) }
 
-// dirName sorts by age and shows the table to whoever runs ls. The header is the authority.
+// dirName sorts by age and shows the table to whoever runs ls. See segmentDir.table.
 func dirName(sequence uint64, table segment.Table, id segment.ID) string {
 	label := url.PathEscape(table.String())
 	return fmt.Sprintf("%012d.%s.%s", sequence, label[:min(len(label), 200)], id)
@@ -124,6 +125,19 @@ func (seg *segmentDir) labelledTable() segment.Table {
 		}
 	}
 	return unknownTable
+}
+
+// table returns where the segment's rows go. The header names the table that they were accepted for,
+// and a replay's note may name another. The directory's name stands in for whichever is lost.
+func (seg *segmentDir) table(header *segment.Header) (segment.Table, error) {
+	n, intact, err := readNote(seg.disk, seg.dir)
+	switch {
+	case intact:
+		return cmp.Or(n.Into, n.Table), nil
+	case header != nil && (n == nil && err == nil || seg.name() == dirName(seg.sequence, header.Table, seg.id)):
+		return header.Table, err
+	}
+	return seg.labelledTable(), err
 }
 
 // makeDir creates the directory and its marker, unsynced.

@@ -34,6 +34,8 @@ type space struct {
 // tableQuota is one table's part of the quota, guarded by the mutex of space.
 type tableQuota struct {
 	used, max int64
+	// refused is the size of the last batch that this quota refused, until there is room for it.
+	refused int64
 	// timedOutOn is the freed channel on which a batch last timed out. Later ones do not wait on it.
 	timedOutOn chan struct{}
 }
@@ -62,11 +64,14 @@ func (s *space) take(table *tableQuota, n int64) (shortage, bool) {
 	return short, true
 }
 
-func (s *space) refuse(table *tableQuota, short shortage, waited bool) {
+func (s *space) refuse(table *tableQuota, n int64, short shortage, waited bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	// Space freed since the shortage may have been the last that ever will be, and nothing would clear the flag.
 	s.full = s.full || !short.ofTable && (short.freed == nil || short.freed == s.freed)
+	if short.ofTable {
+		table.refused = n
+	}
 	if waited {
 		table.timedOutOn = short.freed
 	}
@@ -87,7 +92,9 @@ func (s *space) free(table *tableQuota, n int64) {
 	s.add(table, -n)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.full = false
+	if s.full = false; table != nil && table.used+table.refused <= table.max {
+		table.refused = 0
+	}
 	close(s.freed)
 	s.freed = make(chan struct{})
 }
@@ -104,6 +111,13 @@ func (s *space) isFull() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.full && s.used > s.max/2
+}
+
+// isTableFull reports whether the table's own quota has no room for the last batch that it refused, or for any.
+func (s *space) isTableFull(table *tableQuota) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return table.max > 0 && table.used+max(table.refused, batchOverhead) > table.max
 }
 
 // takeQuota takes n bytes of the quota. Retained segments are removed to make room.
@@ -136,7 +150,7 @@ func (q *Queue) takeQuota(ctx context.Context, n int64) error {
 			case <-ctx.Done():
 			}
 		}
-		s.space.refuse(&q.quota, short, waited)
+		s.space.refuse(&q.quota, n, short, waited)
 		if short.ofTable {
 			return fmt.Errorf("%w for table %s (its max_disk)", ErrFull, q.table)
 		}

@@ -136,9 +136,9 @@ func (q *Queue) forgetLost(seg *segmentDir, piece segment.Piece) error {
 	}
 	q.answerLost(seg, isLost)
 
-	intact := map[segment.Key][]segment.Meta{}
+	intact, keeper := map[segment.Key][]segment.Meta{}, q.keeperOfKeys(piece.Index)
 	err = piece.Piece(0, piece.End()).Each(func(_ int, b segment.Meta, _ io.Reader) error {
-		if stream := q.scoped(b.Stream); b.Stream != (segment.Key{}) {
+		if stream := keeper.scoped(b.Stream); b.Stream != (segment.Key{}) {
 			intact[stream] = append(intact[stream], b)
 		}
 		return nil

@@ -45,6 +45,8 @@ type world struct {
 	records map[int64]bool
 	sends   int64
 	mended  bool
+	// plainReplay is set once a replay has named no columns.
+	plainReplay bool
 
 	sent, acked, confirmed map[string]bool
 	// excused are the rows that an operator asked to drop or to resend, which may or may not have happened.
@@ -165,8 +167,10 @@ func damage(row string) step {
 }
 
 // shipOne takes the first batch out of the queue, the way the shipper would.
-func shipOne(w *world) error {
-	head, err := w.q.Take()
+func shipOne(w *world) error { return w.shipFrom(w.q) }
+
+func (w *world) shipFrom(q *Queue) error {
+	head, err := q.Take()
 	if head == nil {
 		return err
 	}
@@ -181,7 +185,9 @@ func shipOne(w *world) error {
 	switch {
 	case w.confirmed[row] && !w.excused[row] && !w.syncsFail:
 		w.failf("%s is back after it was confirmed", row)
-	case head.Replayed && head.Rename["a"] != "b":
+	case q.table != table && head.Rename["for"] != q.table.Name, q.table == table && head.Rename["for"] != "":
+		w.failf("%s is queued for %s, with the columns %v", row, q.table, head.Rename)
+	case head.Replayed && head.Rename["a"] != "b" && !w.plainReplay:
 		w.failf("the replay of %s lost its columns", row)
 	}
 	if p.Flight == nil || !w.records[p.Flight.Since.Unix()] {
@@ -232,6 +238,36 @@ func replay(w *world) error {
 	return nil
 }
 
+var renamed = segment.Table{Database: "db", Name: "renamed"}
+
+// replayInto marks the rows with the table that they are meant for, unless that is their own.
+func replayInto(into segment.Table) step {
+	return func(w *world) error {
+		rename := map[string]string{"a": "b", "for": into.Name}
+		if into == table {
+			into, rename, w.plainReplay = segment.Table{}, nil, true
+		}
+		for _, e := range w.store.Quarantine() {
+			w.mended = true
+			if _, err := w.store.ReplayInto(e.ID, into, rename); err != nil {
+				return err
+			}
+			w.promises["a replayed entry stays out of quarantine"] = func() bool { return !w.listed(e.ID) }
+		}
+		return nil
+	}
+}
+
+func setAsideOldest(w *world) error {
+	head, err := w.q.Take()
+	if head == nil {
+		return err
+	}
+	defer head.Close()
+	_, err = head.Reject(head.Progress().End, refusal)
+	return err
+}
+
 func drop(row string) step {
 	return func(w *world) error {
 		for _, e := range w.store.Quarantine() {
@@ -274,8 +310,10 @@ func resend(row string) step {
 }
 
 func (w *world) drain() {
-	for w.q.Report().PendingSegments > 0 {
-		w.must(shipOne(w))
+	for _, q := range []*Queue{w.q, w.store.queue(renamed)} {
+		for q.Report().PendingSegments > 0 {
+			w.must(w.shipFrom(q))
+		}
 	}
 }
 

@@ -16,7 +16,7 @@ type operatorCommands struct {
 	Flush      flushCommand      `cmd:"" group:"On a running proxy:" help:"Ship everything now, and wait for it."`
 	Pause      pauseCommand      `cmd:"" group:"On a running proxy:" help:"Stop shipping to a table. Inserts are still accepted."`
 	Resume     resumeCommand     `cmd:"" group:"On a running proxy:" help:"Ship to a paused table again."`
-	SetAside   setAsideCommand   `cmd:"" group:"On a running proxy:" help:"Move a stuck table's oldest segment to quarantine."`
+	SetAside   setAsideCommand   `cmd:"" group:"On a running proxy:" help:"Move a stuck table's rows to quarantine, or into another table."`
 	Quarantine quarantineCommand `cmd:"" group:"On a running proxy:" help:"Read, replay or drop rows that ClickHouse would not take."`
 	Resend     resendCommand     `cmd:"" group:"On a running proxy:" help:"Send retained segments again, after ClickHouse lost them."`
 

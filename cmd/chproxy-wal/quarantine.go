@@ -144,7 +144,7 @@ func (s selection) change(ids []string, verb string, one func(id string) (report
 
 type quarantineReplay struct {
 	selection
-	Rename []string `placeholder:"OLD:NEW" sep:"none" help:"Store a column under another name, or with OLD: leave it out. Repeatable."`
+	client.Destination
 }
 
 func (quarantineReplay) Help() string {
@@ -153,6 +153,7 @@ func (quarantineReplay) Help() string {
 Examples:
 
 	chproxy-wal quarantine replay --table logs.web && chproxy-wal flush
+	chproxy-wal quarantine replay --table logs.web --into logs.web_v2
 	chproxy-wal quarantine replay ID --rename uid:user_id --rename legacy:`
 }
 
@@ -172,9 +173,9 @@ func (c *quarantineReplay) Run(parent *quarantineCommand) error {
 	if err != nil {
 		return err
 	}
-	err = c.change(ids, "Replayed", func(id string) (report.Moved, error) { return proxy.Replay(context.Background(), id, c.Rename) })
+	err = c.change(ids, "Replayed", func(id string) (report.Moved, error) { return proxy.Replay(context.Background(), id, c.Destination) })
 	if err == nil && left > 0 {
-		return found(exitAttention, "left %s, damaged or perhaps stored already; look at each with `quarantine show`", display.Count(left, "entry", "entries"))
+		return found(exitAttention, "left %s, damaged or perhaps stored already; they stay in quarantine", display.Count(left, "entry", "entries"))
 	}
 	return err
 }

@@ -13,7 +13,7 @@ type shipmentsCommand struct {
 	client.Options
 	jsonFlag
 	Table   string `placeholder:"DB.T" help:"Only this table's."`
-	Segment string `placeholder:"ID" help:"Only those of the segment that an ack named."`
+	Segment string `placeholder:"ID" help:"Only those of an ack: its X-Chproxy-Batch header, or its whole segment."`
 	Limit   int    `default:"20" help:"How many, newest first."`
 	Parts   bool   `help:"Ask system.part_log which parts each one created."`
 }
@@ -36,5 +36,5 @@ func (c *shipmentsCommand) Run() error {
 	if err != nil {
 		return err
 	}
-	return show(c.jsonFlag, history, func() { display.Shipments(os.Stdout, history.Shipments, c.Parts) })
+	return show(c.jsonFlag, history, func() { display.Shipments(os.Stdout, history, c.Parts) })
 }

@@ -16,6 +16,8 @@ import (
 const (
 	// callTimeout bounds a control call, so that a hung proxy does not hang a script.
 	callTimeout = time.Minute
+	// moveTimeout leaves time to copy a queue that fills the disk.
+	moveTimeout = 6 * time.Hour
 	maxReply    = 256 << 20
 )
 
@@ -70,9 +72,19 @@ func (c *Client) Resume(ctx context.Context, table string) error {
 	return err
 }
 
-// SetAside moves a table's oldest segment to quarantine.
-func (c *Client) SetAside(ctx context.Context, table string) (report.Moved, error) {
-	return call[report.Moved](ctx, c, callTimeout, http.MethodPost, tablePath(table, "set-aside"), nil)
+// Destination says where rows go that are replayed or moved. The zero value changes nothing.
+type Destination struct {
+	Into   string   `placeholder:"DB.T" help:"Send the rows to this table, as after a RENAME."`
+	Rename []string `placeholder:"OLD:NEW" sep:"none" help:"Store a column under another name, or with OLD: leave it out. Repeatable."`
+}
+
+func (d Destination) params() url.Values { return url.Values{"into": {d.Into}, "rename": d.Rename} }
+
+// SetAside moves a table's oldest segment, or all, to quarantine; or all to another table's queue.
+func (c *Client) SetAside(ctx context.Context, table string, all bool, to Destination) (report.Moved, error) {
+	params := to.params()
+	params.Set("all", strconv.FormatBool(all))
+	return call[report.Moved](ctx, c, moveTimeout, http.MethodPost, tablePath(table, "set-aside"), params)
 }
 
 // Resend queues a table's retained segments again: all, or those confirmed within since.
@@ -103,9 +115,9 @@ func (c *Client) Export(ctx context.Context, w io.Writer, id string) error {
 	return nil
 }
 
-// Replay queues an entry again. Each rename is "old:new", or "old:" to leave a column out.
-func (c *Client) Replay(ctx context.Context, id string, renames []string) (report.Moved, error) {
-	return call[report.Moved](ctx, c, callTimeout, http.MethodPost, entryPath(id)+"/replay", url.Values{"rename": renames})
+// Replay queues an entry again.
+func (c *Client) Replay(ctx context.Context, id string, to Destination) (report.Moved, error) {
+	return call[report.Moved](ctx, c, callTimeout, http.MethodPost, entryPath(id)+"/replay", to.params())
 }
 
 // Drop deletes an entry for good.

@@ -130,9 +130,14 @@ func tableNotes(t report.Table, errors bool) (notes [][]string) {
 }
 
 // Shipments prints one line per INSERT and, with parts, what each created.
-func Shipments(w io.Writer, shipments []report.Shipment, parts bool) {
+func Shipments(w io.Writer, history report.Shipments, parts bool) {
+	shipments := history.Shipments
+	if history.QueuedFor != "" {
+		Line(w, "Still queued for %s.", history.QueuedFor)
+	} else if len(shipments) == 0 {
+		Line(w, "No shipment matches. The history begins at %s.", clock(history.Since))
+	}
 	if len(shipments) == 0 {
-		Line(w, "No recent shipment matches.")
 		return
 	}
 	rows := [][]string{{"TIME", "TABLE", "OUTCOME", "ROWS", "SIZE", "BATCHES", "GAP", "TOOK", "ATTEMPTS", "SEALED BY", "QUERY_ID"}}

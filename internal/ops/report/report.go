@@ -76,6 +76,8 @@ type Table struct {
 	// Advice says what to do about a verdict other than Healthy.
 	Advice string `json:"advice"`
 	Paused bool   `json:"paused"`
+	// Full means that the table's own quota refuses inserts.
+	Full bool `json:"full"`
 
 	// A verbatim request that the server has not parsed yet stands for one row in each count of rows.
 	// These say how many such requests those include.
@@ -142,6 +144,10 @@ type ErrorGroup struct {
 // Shipments is the reply of GET /v1/shipments, newest first.
 type Shipments struct {
 	Shipments []Shipment `json:"shipments"`
+	// Since is how far back the history reaches.
+	Since time.Time `json:"since"`
+	// QueuedFor is the table whose queue still holds the segment or batch that was asked for.
+	QueuedFor string `json:"queued_for"`
 }
 
 // The outcomes of a shipment.
@@ -176,7 +182,10 @@ type Shipment struct {
 
 // ShipmentFilter selects shipments. Zero values select everything.
 type ShipmentFilter struct {
-	Table   string
+	Table string
+	// Search is a part of the table's name, in any case.
+	Search string
+	// Segment is a segment's id. With a batch's number, as in X-Chproxy-Batch, it selects that batch.
 	Segment string
 	Limit   int
 	// Parts asks the server's system.part_log what each shipment created.
@@ -228,7 +237,7 @@ type Entry struct {
 // EntryDetail is the reply of GET /v1/quarantine/{id}.
 type EntryDetail struct {
 	Entry
-	// Sample holds the first rows as text, one per element.
+	// Sample holds the first rows as text, one per element. One that is too long ends in a mark.
 	Sample []string `json:"sample"`
 }
 
