@@ -17,6 +17,7 @@ import (
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
 	"github.com/chproxy-wal/chproxy-wal/internal/format/statement"
 	"github.com/chproxy-wal/chproxy-wal/internal/ingest"
+	"github.com/chproxy-wal/chproxy-wal/internal/ingest/answers"
 )
 
 // maxHeld is the size up to which a forwarded body is held whole, so that it can be sent again.
@@ -59,6 +60,7 @@ func (s *Server) forward(q *query) error {
 			queryID: q.labels.queryID, creates: q.head.Kind == statement.CreateIfNotExists,
 			fetchedMemory: s.core.Memory().Statements.Share(nil), keptMemory: s.core.Memory().Statements.Share(nil),
 		}
+		replay.learnt = func() (answers.Answer, bool) { return s.learntAnswer(q, params, held) }
 		defer replay.release()
 	}
 	passed, err := s.beginStatement(q, held, partial, replay)

@@ -48,7 +48,7 @@ func (s *Server) keptRequest(q *query, params url.Values, text []byte) []string 
 		case "user", "password", "quota_key", "query_id", "session_id", "log_comment", "max_execution_time", ingest.TokenSetting:
 			// max_execution_time is here since clickhouse-go sends what is left of its deadline.
 		default:
-			if ingest.IsSecretName(name) {
+			if answers.IsSecretName(name) {
 				return nil
 			}
 			request = append(append(request, name, strconv.Itoa(len(params[name]))), params[name]...)
@@ -70,6 +70,8 @@ type replayTransport struct {
 	// request is the result of keptRequest.
 	request []string
 	queryID string
+	// learnt stands in where no answer is kept.
+	learnt func() (answers.Answer, bool)
 	// creates marks a CREATE. A server that is merely slow may be running it, so it is waited for.
 	creates bool
 	// These cover the server's answer and the kept one, which two goroutines read.
@@ -191,11 +193,13 @@ func (t *replayTransport) learn(f fetched) {
 
 // kept returns the kept answer as a reply, or nil.
 func (t *replayTransport) kept(out *http.Request) *http.Response {
-	login := t.logins.Recall(t.credentials)
-	if login == "" {
-		return nil
+	answer, ok := answers.Answer{}, false
+	if login := t.logins.Recall(t.credentials); login != "" {
+		answer, ok = t.answers.Get(answers.NewKey(login, t.request...))
 	}
-	answer, ok := t.answers.Get(answers.NewKey(login, t.request...))
+	if !ok {
+		answer, ok = t.learnt()
+	}
 	if !ok || !covers(&t.keptMemory, len(answer.Body)) {
 		return nil
 	}

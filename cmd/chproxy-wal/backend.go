@@ -29,6 +29,7 @@ type backend struct {
 	catalog *catalog.Catalog
 	shipper *shipper.Shipper
 
+	stopped context.Context
 	cancel  context.CancelFunc
 	running sync.WaitGroup
 }
@@ -68,12 +69,14 @@ func startBackend(cfg *config.Config, log zerolog.Logger) (*backend, error) {
 	})
 	b.metrics.Watch(b.shipper.Status)
 
-	var ctx context.Context
-	ctx, b.cancel = context.WithCancel(context.Background())
-	b.running.Go(func() { b.cluster.Run(ctx) })
-	b.running.Go(func() { b.shipper.Run(ctx) })
+	b.stopped, b.cancel = context.WithCancel(context.Background())
+	b.run(b.cluster.Run)
+	b.run(b.shipper.Run)
 	return b, nil
 }
+
+// run starts work that lasts until stop.
+func (b *backend) run(work func(context.Context)) { b.running.Go(func() { work(b.stopped) }) }
 
 // stop ends shipping where it is and closes the directory.
 func (b *backend) stop() error {

@@ -47,6 +47,7 @@ func (c *serveCommand) Run() error {
 	if err != nil {
 		return errors.Join(err, b.stop())
 	}
+	b.run(api.Core().Learn)
 	var nativeServer listen.Native
 	if cfg.Server.NativeListen != "" {
 		nativeServer, err = native.New(native.Options{

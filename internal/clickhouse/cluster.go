@@ -45,6 +45,8 @@ type Cluster struct {
 
 	ownQueries, callersQueries *semaphore.Weighted
 
+	inserted chan struct{}
+
 	mu        sync.Mutex
 	recovered chan struct{}
 }
@@ -58,6 +60,7 @@ type setup struct {
 // NewCluster returns a cluster whose endpoints count as up until they are found down.
 func NewCluster(options Options, log zerolog.Logger) *Cluster {
 	c := &Cluster{log: log, recovered: make(chan struct{}), ownQueries: semaphore.NewWeighted(maxQueries), callersQueries: semaphore.NewWeighted(maxQueries)}
+	c.inserted = make(chan struct{}, 1)
 	c.Reconfigure(options)
 	return c
 }
@@ -112,6 +115,9 @@ func (c *Cluster) Recovered() <-chan struct{} {
 	defer c.mu.Unlock()
 	return c.recovered
 }
+
+// Inserted has a value if a server has confirmed an INSERT since the last one was taken. It serves one reader.
+func (c *Cluster) Inserted() <-chan struct{} { return c.inserted }
 
 func (c *Cluster) announceRecovery() {
 	c.mu.Lock()

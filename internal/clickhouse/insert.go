@@ -117,6 +117,10 @@ func (h overHTTP) Insert(ctx context.Context, insert Insert) (Confirmation, erro
 	if json.Unmarshal([]byte(header.Get("X-ClickHouse-Summary")), &summary) != nil || summary.Written == nil || len(reply) > 0 {
 		return Confirmation{}, fmt.Errorf("%s answered 200, but %w: %q", h.Endpoint, ErrNoSummary, excerpt(reply, 200))
 	}
+	select {
+	case h.cluster.inserted <- struct{}{}:
+	default:
+	}
 	return Confirmation{Written: *summary.Written, DisplayName: header.Get("X-ClickHouse-Server-Display-Name")}, nil
 }
 

@@ -11,6 +11,11 @@ import (
 // MayReadTable matches, among others, the expressions in a table's definition that read another table.
 var MayReadTable = regexp.MustCompile(`(?i)\b(dict[a-z]\w*|joinGet\w*|(global)?(not)?(null)?in)\(|\b(IN|SELECT)\b`)
 
+// inOwnDatabases is a condition on system.tables. Listing a database of another engine would have
+// the server ask a third one.
+const inOwnDatabases = "database IN (SELECT name FROM system.databases WHERE lower(name) NOT IN ('system', 'information_schema')" +
+	" AND engine IN ('Atomic', 'Ordinary', 'Replicated', 'Shared', 'Memory', 'Lazy', 'Overlay'))"
+
 // Surveyor is a Server that can tell how its tables depend on each other, and what has become of
 // one. Delivery does not need that, so a Server may lack it.
 type Surveyor interface {
@@ -54,12 +59,10 @@ func (h overHTTP) Objects(ctx context.Context) ([]Object, error) {
 		ordered = `^(Join|EmbeddedRocksDB|KeeperMap|(Replicated|Shared)?(Collapsing|Coalescing)MergeTree|` +
 			`ReplacingMergeTree(\(\))? |(Replicated|Shared)ReplacingMergeTree\('[^']*', '[^']*'\))`
 	)
-	// Listing a database of another engine would have the server ask a third one.
 	return Select[Object](ctx, h.Endpoint, fmt.Sprintf(
 		"SELECT database, name, uuid, engine, dependencies_database, dependencies_table, toBool(match(engine_full, %s)) AS keeps_order,"+
 			" if(engine LIKE '%%MergeTree' AND NOT match(create_table_query, %s), '', create_table_query) AS `create` FROM system.tables"+
-			" WHERE database IN (SELECT name FROM system.databases WHERE lower(name) NOT IN ('system', 'information_schema')"+
-			" AND engine IN ('Atomic', 'Ordinary', 'Replicated', 'Shared', 'Memory', 'Lazy', 'Overlay'))",
+			" WHERE "+inOwnDatabases,
 		QuoteString(ordered), QuoteString(MayReadTable.String())))
 }
 

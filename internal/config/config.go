@@ -52,13 +52,32 @@ type ClickHouse struct {
 	PasswordFile string `toml:"password_file"`
 	// Database is empty for the account's default.
 	Database string `toml:"database"`
-	CAFile   string `toml:"ca_file"`
-	CertFile string `toml:"cert_file"`
-	KeyFile  string `toml:"key_file"`
+	// LearnTables holds patterns with commas between them, or LearnNone.
+	LearnTables string `toml:"learn_tables"`
+	CAFile      string `toml:"ca_file"`
+	CertFile    string `toml:"cert_file"`
+	KeyFile     string `toml:"key_file"`
 }
 
 // URLs returns the endpoints in order of preference.
 func (c ClickHouse) URLs() []string { return strings.Split(c.URL, ",") }
+
+// LearnNone is the value of LearnTables with which nothing is learnt ahead of its use.
+const LearnNone = "none"
+
+func (c ClickHouse) learnPatterns() []string {
+	if c.LearnTables == LearnNone {
+		return nil
+	}
+	patterns := strings.Split(c.LearnTables, ",")
+	for i, text := range patterns {
+		patterns[i] = strings.TrimSpace(text)
+	}
+	return patterns
+}
+
+// Learns reports whether the table "db.t" is to be learnt ahead of its use.
+func (c ClickHouse) Learns(table string) bool { return matchesAny(c.learnPatterns(), table) }
 
 // Storage bounds the log on disk.
 type Storage struct {
@@ -141,8 +160,10 @@ type Producer struct {
 }
 
 // Allows reports whether the producer may insert into the table "db.t".
-func (p Producer) Allows(table string) bool {
-	for _, pattern := range p.Tables {
+func (p Producer) Allows(table string) bool { return matchesAny(p.Tables, table) }
+
+func matchesAny(patterns []string, table string) bool {
+	for _, pattern := range patterns {
 		if matched, _ := glob(pattern, table); matched {
 			return true
 		}
@@ -164,7 +185,7 @@ func (c *Config) Table(name string) Table {
 func Default() *Config {
 	return &Config{
 		Server:     Server{Listen: "127.0.0.1:8124", ShutdownTimeout: Duration(10 * time.Second)},
-		ClickHouse: ClickHouse{URL: "http://127.0.0.1:8123", User: "default"},
+		ClickHouse: ClickHouse{URL: "http://127.0.0.1:8123", User: "default", LearnTables: "*"},
 		Storage:    Storage{Dir: "chproxy-wal-data", MaxDisk: 10 * GiB, SegmentSize: 16 * MiB},
 		Shipping: Shipping{
 			Interval:            Duration(time.Second),

@@ -51,6 +51,7 @@ func (c *Config) validate() error {
 		positive("limits.read_timeout", c.Limits.ReadTimeout),
 		oneOf("log.level", c.Log.Level, "debug", "info", "warn", "error"),
 		oneOf("log.format", c.Log.Format, "auto", "json", "text"),
+		c.ClickHouse.validateLearnTables(),
 		c.validateTables(),
 		c.validateProducers(),
 	)
@@ -148,6 +149,13 @@ func together(key, value, otherKey, otherValue string) error {
 func token(key string, s Secret) error {
 	unfit := func(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) }
 	return need(!strings.ContainsFunc(s.Reveal(), unfit), key, "must not hold spaces or line breaks")
+}
+
+func (c ClickHouse) validateLearnTables() (err error) {
+	for _, text := range c.learnPatterns() {
+		err = cmp.Or(err, pattern("clickhouse.learn_tables", text))
+	}
+	return err
 }
 
 // pattern refuses a bare table name, which would silently match nothing.

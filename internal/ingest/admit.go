@@ -17,6 +17,7 @@ import (
 	"github.com/chproxy-wal/chproxy-wal/internal/config"
 	"github.com/chproxy-wal/chproxy-wal/internal/format"
 	"github.com/chproxy-wal/chproxy-wal/internal/format/statement"
+	"github.com/chproxy-wal/chproxy-wal/internal/ingest/answers"
 	"github.com/chproxy-wal/chproxy-wal/internal/ingest/auth"
 	"github.com/chproxy-wal/chproxy-wal/segment"
 )
@@ -167,7 +168,7 @@ func (c *Core) askProfile(ctx context.Context, who *Caller) (auth.Profile, error
 	profile := auth.Profile{Database: theirs[""], Settings: map[string]string{}}
 	for name, value := range theirs {
 		// A level of compatibility already shows in the settings that it changes.
-		if value != ours[name] && format.IsParseSetting(name) && name != "compatibility" && isSafeToParse(name, value) && !IsSecretName(name) {
+		if value != ours[name] && format.IsParseSetting(name) && name != "compatibility" && isSafeToParse(name, value) && !answers.IsSecretName(name) {
 			profile.Settings[name] = value
 		}
 	}

@@ -34,7 +34,6 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/budget"
-	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse/catalog"
 	"github.com/chproxy-wal/chproxy-wal/internal/config"
 	"github.com/chproxy-wal/chproxy-wal/internal/format"
@@ -42,6 +41,7 @@ import (
 	"github.com/chproxy-wal/chproxy-wal/internal/ingest/auth"
 	"github.com/chproxy-wal/chproxy-wal/internal/ingest/depends"
 	"github.com/chproxy-wal/chproxy-wal/internal/ingest/keyscope"
+	"github.com/chproxy-wal/chproxy-wal/internal/ingest/learn"
 	"github.com/chproxy-wal/chproxy-wal/internal/ops/metrics"
 	"github.com/chproxy-wal/chproxy-wal/segment"
 	"github.com/chproxy-wal/chproxy-wal/wal"
@@ -52,7 +52,8 @@ const cachedRouteBytes = 32 << 20
 
 // Catalog knows the tables' schemas. See catalog.Catalog.
 type Catalog interface {
-	Database() string
+	learn.Catalog
+	Confirmed(name segment.Table) bool
 	Lookup(ctx context.Context, name segment.Table) (*catalog.Table, error)
 	Refresh(ctx context.Context, name segment.Table) (*catalog.Table, error)
 	Invalidate()
@@ -60,7 +61,7 @@ type Catalog interface {
 
 // Cluster is the servers that are asked about a caller's rights. See clickhouse.Cluster.
 type Cluster interface {
-	Pick() *clickhouse.Endpoint
+	learn.Cluster
 	Reachable() bool
 	Probe(ctx context.Context)
 }
@@ -92,6 +93,7 @@ type Core struct {
 	log     zerolog.Logger
 
 	graph   *depends.Cache
+	learner *learn.Learner
 	scopes  *keyscope.Scopes
 	watches *lru.Cache[segment.Table, *tableWatch]
 	// passesRowsOn is set once a table has been seen whose inserts may write or read another.
@@ -126,6 +128,9 @@ func New(o Options) *Core {
 	c.watches, _ = lru.New[segment.Table, *tableWatch](2 * o.Config.Limits.MaxTables) // fails only for a size below 1
 	c.scopes = keyscope.Open(keyscope.Options{
 		Disk: o.Store, Log: o.Log, MaxAge: max(maxKeyLife, o.Config.Idempotency.MaxAge.Std()), MaxTables: 4 * o.Config.Limits.MaxTables,
+	})
+	c.learner = learn.New(learn.Options{
+		Config: func() *config.Config { return c.state.Load().Config }, Cluster: o.Cluster, Catalog: o.Catalog, Answers: o.Answers, Log: o.Log,
 	})
 	c.idleBodies.New = func() any { return newBody(c) }
 	c.Reload(o.Config)

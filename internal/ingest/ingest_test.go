@@ -18,6 +18,7 @@ import (
 	"github.com/chproxy-wal/chproxy-wal/internal/format/chtype"
 	"github.com/chproxy-wal/chproxy-wal/internal/format/statement"
 	"github.com/chproxy-wal/chproxy-wal/internal/ingest/auth"
+	"github.com/chproxy-wal/chproxy-wal/internal/ingest/learn"
 	"github.com/chproxy-wal/chproxy-wal/internal/ops/metrics"
 	"github.com/chproxy-wal/chproxy-wal/internal/ops/report"
 	"github.com/chproxy-wal/chproxy-wal/internal/testing/memdisk"
@@ -26,7 +27,13 @@ import (
 )
 
 // outage is a Catalog that knows one schema, and a Cluster that is down.
-type outage struct{ table *catalog.Table }
+type outage struct {
+	learn.Catalog
+	learn.Cluster
+	table *catalog.Table
+}
+
+func (outage) Confirmed(segment.Table) bool { return true }
 
 func (o outage) Lookup(context.Context, segment.Table) (*catalog.Table, error)  { return o.table, nil }
 func (o outage) Refresh(context.Context, segment.Table) (*catalog.Table, error) { return o.table, nil }
@@ -56,7 +63,7 @@ func onDisk(t *testing.T, disk *memdisk.Disk, test func(*testing.T, *Core, *Call
 		defer store.Close()
 		schema, err := format.NewSchema([]chtype.Column{{Name: "id", Type: "UInt64"}}, "UTC", nil)
 		check(t, err)
-		server := outage{&catalog.Table{Schema: schema, Facts: catalog.Facts{Server: &catalog.Server{}}}}
+		server := outage{table: &catalog.Table{Schema: schema, Facts: catalog.Facts{Server: &catalog.Server{}}}}
 		core := New(Options{Config: cfg, Store: store, Catalog: server, Cluster: server, Metrics: counts})
 		who, err := core.Identify(Claim{Credentials: auth.Credentials{Token: "secret"}})
 		check(t, err)

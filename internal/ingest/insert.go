@@ -82,6 +82,12 @@ func (in *Insert) write(ctx context.Context, b *Body, o WriteOptions) (Receipt, 
 			result, err = in.transcode(b, &o)
 		}
 	}
+	if err == nil && result.SkippedFields > 0 && !in.core.catalog.Confirmed(in.route.table) {
+		// The table may have gained those columns since its schema was kept, so delivery must decide.
+		unchecked := *in
+		unchecked.route = in.route.withoutSchema()
+		return unchecked.writeVerbatim(ctx, b, o, format.ErrUnsure)
+	}
 	switch {
 	case errors.Is(err, format.ErrUnsure):
 		return in.writeVerbatim(ctx, b, o, err)

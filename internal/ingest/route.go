@@ -115,6 +115,11 @@ func (c *Core) renewRoute(ctx context.Context, who *Caller, head *statement.Stat
 	return rt, nil
 }
 
+// withoutSchema returns the route as it would be for a table that has never been seen.
+func (rt *route) withoutSchema() *route {
+	return &route{name: rt.name, admission: rt.admission, verbatim: rt.verbatim, keyByContent: rt.keyByContent, options: rt.options}
+}
+
 // memory estimates what a route holds: its text in several forms, and a plan and a layout, which
 // have entries for each column.
 func (rt *route) memory(textLength int) int {

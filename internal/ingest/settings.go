@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/format"
+	"github.com/chproxy-wal/chproxy-wal/internal/ingest/answers"
 )
 
 // TokenSetting is the setting by which ClickHouse recognises a repeated insert.
@@ -63,11 +64,6 @@ var insertTime = map[string]*regexp.Regexp{
 	"optimize_on_insert":                  boolean,
 	"max_partitions_per_insert_block":     regexp.MustCompile(`^[0-9]{1,9}$`),
 }
-
-var secretName = regexp.MustCompile(`(?i)passw|secret|token|credential|api_?key|access_key|_url$|_uri$`)
-
-// IsSecretName reports whether the value of a setting or parameter must never be written to disk.
-func IsSecretName(name string) bool { return secretName.MatchString(name) }
 
 // IsOn reports whether a value switches a setting on.
 func IsOn(value string) bool {
@@ -136,7 +132,7 @@ func sortSettings(all map[string]string, formatName string) settings {
 				s.casts[name] = value
 			}
 		// A SETTINGS clause may name anything, also what the shipper would send as a URL parameter.
-		case valid != nil, unqueueable.MatchString(name), IsSecretName(name), urlOnly.MatchString(name):
+		case valid != nil, unqueueable.MatchString(name), answers.IsSecretName(name), urlOnly.MatchString(name):
 			s.direct = name
 		case format.IsParseSetting(name):
 			s.parse[name] = value

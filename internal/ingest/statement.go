@@ -150,6 +150,7 @@ func (s *Statement) End(outcome error) {
 		}
 	}
 	if ran && (isDDL || e.Order == statement.Mends) {
+		c.learner.Changed()
 		// It may have mended a table, and the next read should then wait for that table's rows.
 		for _, b := range c.store.Barriers() {
 			b.Retry()

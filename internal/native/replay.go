@@ -11,6 +11,7 @@ import (
 	"github.com/ClickHouse/ch-go/proto"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/budget"
+	"github.com/chproxy-wal/chproxy-wal/internal/format/result"
 	"github.com/chproxy-wal/chproxy-wal/internal/format/statement"
 	"github.com/chproxy-wal/chproxy-wal/internal/ingest"
 	"github.com/chproxy-wal/chproxy-wal/internal/ingest/answers"
@@ -57,7 +58,7 @@ func (c *conn) findAnswer(q *query) *answer {
 			switch name = prefix + name; {
 			case name == "log_comment", name == "max_execution_time", name == waitSetting, name == ingest.TokenSetting:
 				// max_execution_time is here since clickhouse-go sends what is left of its deadline.
-			case ingest.IsSecretName(name):
+			case answers.IsSecretName(name):
 				return nil
 			default:
 				request = append(request, fmt.Sprintf("%q=%q", name, value))
@@ -66,14 +67,32 @@ func (c *conn) findAnswer(q *query) *answer {
 	}
 	slices.Sort(request[3:])
 	login := c.core.Logins().Recall(q.who.Credentials())
-	if login == "" {
+	a := &answer{key: answers.NewKey(login, request...)}
+	if kept, ok := c.core.Answers().Get(a.key); ok && login != "" {
+		a.kept = kept.Body
+	} else if a.kept = c.learntAnswer(q); a.kept == nil && login == "" {
 		return nil
 	}
-	a := &answer{key: answers.NewKey(login, request...)}
-	if kept, ok := c.core.Answers().Get(a.key); ok {
-		a.kept = kept.Body
-	}
 	return a
+}
+
+// learntAnswer puts a reply together from what was learnt ahead of an outage, or returns nil.
+func (c *conn) learntAnswer(q *query) []byte {
+	table, _ := c.core.LearntAnswer(q.who, q.text, q.lookUp, q.allSettings)
+	if table == nil || proto.Stage(q.stage) != proto.StageComplete {
+		return nil
+	}
+	blocks := []*result.Table{{Names: table.Names, Types: table.Types}}
+	if len(table.Rows) > 0 {
+		blocks = append(blocks, table)
+	}
+	var b proto.Buffer
+	for _, block := range blocks {
+		proto.ServerCodeData.Encode(&b)
+		putData(&b, q.compressed, func() { block.PutBlock(&b, c.revision) })
+	}
+	proto.ServerCodeEndOfStream.Encode(&b)
+	return b.Buf
 }
 
 // reply takes the server's packets. If they may become a kept answer it holds them, so that the

@@ -56,9 +56,14 @@ var idleCompressors = sync.Pool{New: func() any { return compress.NewWriter(0, c
 
 // putEmptyData writes what follows the code of a Data packet without rows.
 func putEmptyData(b *proto.Buffer, revision int, compressed bool, columns []column) {
+	putData(b, compressed, func() { putBlock(b, revision, 0, columns) })
+}
+
+// putData writes what follows the code of a Data packet, around the block that write adds to b.
+func putData(b *proto.Buffer, compressed bool, write func()) {
 	b.PutString("")
 	start := len(b.Buf)
-	if putBlock(b, revision, 0, columns); compressed {
+	if write(); compressed {
 		compressor, _ := idleCompressors.Get().(*compress.Writer)
 		defer idleCompressors.Put(compressor)
 		_ = compressor.Compress(b.Buf[start:]) // fails only past 4 GiB

@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -58,6 +59,8 @@ type Catalog struct {
 	disk    disk
 	tables  *lru.Cache[segment.Table, *slot]
 	loads   singleflight.Group
+	// files keeps Learn from replacing the newer file of a table that has just come into use.
+	files sync.RWMutex
 	// invalidated is when DDL last passed, in Unix nanoseconds.
 	invalidated atomic.Int64
 	server      atomic.Pointer[serverSlot]
@@ -82,7 +85,7 @@ type check struct {
 // New returns a catalog that keeps its files in options.Dir.
 func New(cluster *clickhouse.Cluster, options Options) (*Catalog, error) {
 	c := &Catalog{options: options, cluster: cluster, disk: disk{vfs.OrOS(options.FS), options.Dir, options.Log}}
-	c.disk.prune(options.MaxTables)
+	c.disk.prune(2 * options.MaxTables) // those in use, and as many that were only learnt
 	c.home.Store(c.disk.readHome())
 	var err error
 	c.tables, err = lru.NewWithEvict(options.MaxTables, func(name segment.Table, _ *slot) { c.disk.remove(name) })
@@ -214,7 +217,9 @@ func (c *Catalog) load(endpoint *clickhouse.Endpoint, name segment.Table) (*chec
 		return nil, fmt.Errorf("reading the schema of %s: %w", name, err)
 	}
 	if changed {
+		c.files.RLock()
 		c.disk.write(k)
+		c.files.RUnlock()
 	}
 	if before.endpoint == "" || before.table.Guarantee() != k.table.Guarantee() {
 		c.logGuarantee(k.table)

@@ -1,6 +1,7 @@
 package statement
 
 import (
+	"maps"
 	"slices"
 )
 
@@ -107,8 +108,7 @@ func (p *parser) metadataSelect() bool {
 	case database == "system" && (table == "settings" || table == "columns"):
 		return p.lookup() && p.limit() && p.tail()
 	case p.keyword("WHERE"):
-		never := p.digits("0") && (!p.sign('=') || p.digits("1")) || p.digits("1") && p.sign('=') && p.digits("0")
-		return never && p.limit() && p.tail()
+		return p.never() && p.limit() && p.tail()
 	case p.keyword("LIMIT"):
 		p.probesRows = !p.digits("0")
 		return (!p.probesRows || seen == selection{} && p.digits("1")) && p.tail()
@@ -179,6 +179,11 @@ func (p *parser) comparison() bool {
 	return (p.sign('=') || p.keyword("LIKE")) && p.term(&seen, 0)
 }
 
+// never reads a condition that no row meets.
+func (p *parser) never() bool {
+	return p.digits("0") && (!p.sign('=') || p.digits("1")) || p.digits("1") && p.sign('=') && p.digits("0")
+}
+
 func (p *parser) digits(text string) bool {
 	t := p.peek()
 	p.peeked = t.kind != tokenNumber || string(t.text) != text
@@ -189,18 +194,26 @@ func (p *parser) limit() bool {
 	return !p.keyword("LIMIT") || p.take().kind == tokenNumber
 }
 
-// tail reads FORMAT and SETTINGS clauses up to the end of the text.
 func (p *parser) tail() bool {
-	for ok := true; ok; {
+	_, _, ok := p.tailClauses()
+	return ok
+}
+
+// tailClauses reads FORMAT and SETTINGS clauses up to the end of the text.
+func (p *parser) tailClauses() (format string, settings map[string]string, ok bool) {
+	settings = map[string]string{}
+	for ok = true; ok; {
 		switch {
 		case p.keyword("FORMAT"):
-			_, ok = p.name()
+			format, ok = p.name()
 		case p.keyword("SETTINGS"):
-			_, ok = p.settings()
+			var more map[string]string
+			more, ok = p.settings()
+			maps.Copy(settings, more)
 		default:
 			p.sign(';')
-			return p.peek().kind == tokenEnd
+			return format, settings, p.peek().kind == tokenEnd
 		}
 	}
-	return false
+	return "", nil, false
 }

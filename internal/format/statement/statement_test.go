@@ -161,6 +161,9 @@ func FuzzParse(f *testing.F) {
 		if _, err := HarmlessValues(strings.NewReader(text)); err != nil {
 			t.Fatal(err)
 		}
+		if q, ok := ParseInquiry([]byte(text), nil); ok && q.Table == "" && len(q.Terms) == 0 {
+			t.Fatalf("an inquiry about nothing: %+v", q)
+		}
 	})
 }
 

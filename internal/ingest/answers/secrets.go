@@ -28,3 +28,16 @@ func MayHoldSecret(create []byte) bool {
 	}
 	return suspect.Match(create)
 }
+
+var (
+	secretName = regexp.MustCompile(`(?i)passw|secret|token|credential|api_?key|access_key|_url$|_uri$`)
+	smallValue = regexp.MustCompile(`^[01]?$`)
+)
+
+// IsSecretName reports whether the value of a setting or parameter must never be written to disk.
+func IsSecretName(name string) bool { return secretName.MatchString(name) }
+
+// IsSecretSetting is IsSecretName, but lets a switch and an empty value pass.
+func IsSecretSetting(name, value string) bool {
+	return IsSecretName(name) && !smallValue.MatchString(value)
+}

@@ -145,6 +145,14 @@ func (s *Store) Get(key Key) (Answer, bool) {
 	return answer, ok
 }
 
+// Has reports whether an answer is kept, without reading it. That counts as a use.
+func (s *Store) Has(key Key) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	_, ok := s.index.Get(key)
+	return ok
+}
+
 // Forget drops an answer that the server no longer gives.
 func (s *Store) Forget(key Key) {
 	s.mu.Lock()

@@ -93,6 +93,8 @@ func (p *Proxy) Spawn() {
 		args = append(args, "--clickhouse", p.ClickHouse)
 	}
 	environ := slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "CHPROXY_WAL_") })
+	// The shared server has the tables of all tests. A later value in Env wins.
+	environ = append(environ, "CHPROXY_WAL_CLICKHOUSE_LEARN_TABLES=none")
 	if a := admin(); a != (Account{User: "default"}) {
 		environ = append(environ, "CHPROXY_WAL_CLICKHOUSE_USER="+a.User, "CHPROXY_WAL_CLICKHOUSE_PASSWORD="+a.Password)
 	}
@@ -205,4 +207,12 @@ func (p *Proxy) Table(name string) report.Table {
 		}
 	}
 	return report.Table{}
+}
+
+// AwaitLearnt returns once the proxy has learnt the table "db.t" so many times, or once. It needs the log level debug.
+func (p *Proxy) AwaitLearnt(table string, times ...int) {
+	p.t.Helper()
+	Eventually(p.t, table+" is learnt", func() bool {
+		return strings.Count(p.Log(), `"learnt":"`+table+`"`) >= cmp.Or(append(times, 1)...)
+	})
 }
