@@ -29,6 +29,8 @@ paths:
         - $ref: "#/components/parameters/skip_unknown"
         - $ref: "#/components/parameters/date_order"
         - $ref: "#/components/parameters/decimal_mark"
+        - $ref: "#/components/parameters/columns"
+        - $ref: "#/components/parameters/binary"
         - $ref: "#/components/parameters/on_error"
         - $ref: "#/components/parameters/dry_run"
         - {name: Idempotency-Key, in: header, schema: {type: string}, description: A repeat of the key is acknowledged and not stored.}
@@ -64,6 +66,8 @@ paths:
         - $ref: "#/components/parameters/skip_unknown"
         - $ref: "#/components/parameters/date_order"
         - $ref: "#/components/parameters/decimal_mark"
+        - $ref: "#/components/parameters/columns"
+        - $ref: "#/components/parameters/binary"
         - $ref: "#/components/parameters/on_error"
         - $ref: "#/components/parameters/dry_run"
         - name: stream
@@ -297,6 +301,8 @@ components:
     skip_unknown: {name: skip_unknown, in: query, schema: {type: boolean}, description: Leave out fields that are no column.}
     date_order: {name: date_order, in: query, schema: {type: string, enum: [dmy, mdy]}, description: Settles 03/04/2024.}
     decimal_mark: {name: decimal_mark, in: query, schema: {type: string, enum: [point, comma]}, description: "Settles 1,234 in CSV and TSV."}
+    columns: {name: columns, in: query, schema: {type: string}, description: "The fields of CSV or TSV that has no header, such as id,name."}
+    binary: {name: binary, in: query, schema: {type: boolean}, description: 'In JSON, take "\x00ff" for bytes and a number for an IPv4. send uses it for Parquet.'}
     on_error: {name: on_error, in: query, schema: {type: string, enum: [refuse, quarantine], default: refuse}}
     dry_run: {name: dry_run, in: query, schema: {type: boolean}, description: "Check, and store nothing."}
     database: {name: database, in: query, schema: {type: string}, description: For a table that names none.}

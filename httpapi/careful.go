@@ -19,7 +19,7 @@ import (
 // The parameters of the careful routes. Any other is refused: a mistyped dry_run must not store rows.
 var (
 	callerParams   = []string{"database", "user", "password", "role"}
-	readingParams  = []string{"format", "skip_unknown", "date_order", "decimal_mark", "on_error", "dry_run"}
+	readingParams  = []string{"format", "skip_unknown", "date_order", "decimal_mark", "columns", "binary", "on_error", "dry_run"}
 	insertParams   = slices.Concat(readingParams, []string{waitParam, ingest.TokenSetting}, callerParams)
 	streamParams   = slices.Concat(readingParams, []string{"stream", "from", "acked"}, callerParams)
 	positionParams = slices.Concat([]string{"stream"}, callerParams)
@@ -163,6 +163,10 @@ func parseCarefulOptions(params url.Values, contentType string) (o ingest.Carefu
 	}
 	o.Reader.DateOrder, o.Reader.DecimalMark = params.Get("date_order"), params.Get("decimal_mark")
 	if o.Reader.SkipUnknown, err = parseSwitch(params, "skip_unknown"); err != nil {
+		return o, err
+	}
+	o.Reader.Columns = params.Get("columns")
+	if o.Reader.Binary, err = parseSwitch(params, "binary"); err != nil {
 		return o, err
 	}
 	o.DryRun, err = parseSwitch(params, "dry_run")

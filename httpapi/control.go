@@ -18,6 +18,7 @@ import (
 	"github.com/chproxy-wal/chproxy-wal/internal/ingest/auth"
 	"github.com/chproxy-wal/chproxy-wal/internal/ops/report"
 	"github.com/chproxy-wal/chproxy-wal/segment"
+	"github.com/chproxy-wal/chproxy-wal/wal"
 )
 
 const defaultFlushTimeout = 30 * time.Second
@@ -151,15 +152,29 @@ func (s *Server) shipments(r *http.Request) (none report.Shipments, err error) {
 	return s.shipper.Shipments(r.Context(), filter), nil
 }
 
+// partFlusher is no part of Shipper, which other programs implement. Without it, all tables are flushed.
+type partFlusher interface {
+	FlushSome(ctx context.Context, wanted func(*wal.Queue) bool) error
+}
+
 func (s *Server) flush(r *http.Request) (struct{}, error) {
 	timeout, err := parseDuration("timeout", r.URL.Query().Get("timeout"))
+	if err != nil {
+		return struct{}{}, err
+	}
+	table, err := s.tableFilter(r)
 	if err != nil {
 		return struct{}{}, err
 	}
 	timeout = cmp.Or(timeout, defaultFlushTimeout)
 	ctx, cancel := context.WithTimeout(r.Context(), timeout)
 	defer cancel()
-	if err = s.shipper.Flush(ctx); err != nil && ctx.Err() != nil {
+	if some, ok := s.shipper.(partFlusher); ok && table != "" {
+		err = some.FlushSome(ctx, func(q *wal.Queue) bool { return q.Table().String() == table })
+	} else {
+		err = s.shipper.Flush(ctx)
+	}
+	if err != nil && ctx.Err() != nil {
 		err = timedOut.errorf("rows are still queued after %s; they stay on disk, and the status says why", timeout)
 	}
 	return struct{}{}, err

@@ -18,6 +18,7 @@ package shipper
 import (
 	"cmp"
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -139,7 +140,13 @@ func (s *Shipper) workerOf(table segment.Table) (*worker, error) {
 // Flush seals everything and retries now. It returns nil once all that was acknowledged before
 // the call is confirmed or in quarantine.
 func (s *Shipper) Flush(ctx context.Context) error {
-	for _, q := range s.store.Queues() {
+	return s.FlushSome(ctx, func(*wal.Queue) bool { return true })
+}
+
+// FlushSome is Flush for the queues that are wanted. It neither hurries nor waits for the others.
+func (s *Shipper) FlushSome(ctx context.Context, wanted func(*wal.Queue) bool) error {
+	queues := slices.DeleteFunc(slices.Clone(s.store.Queues()), func(q *wal.Queue) bool { return !wanted(q) })
+	for _, q := range queues {
 		s.worker(q).retryNow()
 	}
 	probing, stop := context.WithCancel(ctx)
@@ -147,5 +154,5 @@ func (s *Shipper) Flush(ctx context.Context) error {
 	defer probe.Wait()
 	defer stop()
 	probe.Go(func() { s.cluster.Probe(probing) })
-	return s.store.Flush(ctx)
+	return s.store.FlushQueues(ctx, queues)
 }

@@ -160,9 +160,12 @@ func (q *Queue) makeDue(reason string) <-chan struct{} {
 }
 
 // Flush makes every queue due, and waits until all that was in them has left.
-func (s *Store) Flush(ctx context.Context) error {
+func (s *Store) Flush(ctx context.Context) error { return s.FlushQueues(ctx, s.Queues()) }
+
+// FlushQueues is Flush for some of the queues.
+func (s *Store) FlushQueues(ctx context.Context, queues []*Queue) error {
 	var pending []<-chan struct{}
-	for _, q := range s.Queues() {
+	for _, q := range queues {
 		if gone := q.makeDue(sealedByFlush); gone != nil {
 			pending = append(pending, gone)
 		}

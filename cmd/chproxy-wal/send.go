@@ -7,6 +7,7 @@ import (
 	"net/url"
 	"os"
 	"os/signal"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -19,30 +20,34 @@ import (
 
 type sendCommand struct {
 	Table string   `required:"" placeholder:"[DB.]TABLE" help:"Where the rows go."`
-	Files []string `arg:"" optional:"" name:"file" help:"JSON, JSON Lines, CSV or TSV, plain or compressed. None, or -, is standard input."`
+	Files []string `arg:"" optional:"" name:"file" help:"JSON, JSON Lines, CSV or TSV, plain or compressed, or Parquet. None, or -, is standard input."`
 	client.Options
 
-	Format      string        `placeholder:"json|csv|tsv" help:"By default from the extension, or else json."`
+	Format      string        `placeholder:"json|csv|tsv|parquet" help:"By default from the extension, or else json."`
+	Columns     string        `placeholder:"A,B,…" help:"The fields of CSV or TSV that has no header, in order."`
 	SkipUnknown bool          `help:"Leave out fields that are no column of the table."`
 	DateOrder   string        `enum:",dmy,mdy" default:"" placeholder:"dmy|mdy" help:"How to read a date such as 03/04/2024."`
 	DecimalMark string        `enum:",point,comma" default:"" placeholder:"point|comma" help:"How to read a number such as 1,234."`
 	OnError     string        `enum:"refuse,quarantine" default:"refuse" help:"With quarantine, bad rows are set aside and the rest is loaded."`
 	DryRun      bool          `help:"Check the rows and store none."`
 	NoCheck     bool          `help:"Do not check a whole file before storing its first row."`
-	Stream      string        `placeholder:"NAME" help:"Count one file's rows under this name, and not under its path and content."`
+	Force       bool          `xor:"stream" help:"Load a file whole, even if it has been loaded before."`
+	Stream      string        `xor:"stream" placeholder:"NAME" help:"Count one file's rows under this name, and not under its path and content."`
 	RetryFor    time.Duration `placeholder:"DURATION" help:"Give up after so long an outage. By default never, or after 10s if the proxy has not answered once."`
 }
 
 func (sendCommand) Help() string {
 	return `Exits 0 only when every row is acknowledged. It waits out restarts of the proxy and a full log.
 
-A file is checked whole before any of it is stored. Run again, the same file at the same path goes on where it stopped, for as long as the proxy remembers it (30 days, even if the table is emptied). A file that has changed or grown is a new file and is loaded whole; to load only its new rows, give the same --stream on every run.
+A file is checked whole before any of it is stored. Run again, the same file at the same path goes on where it stopped, for as long as the proxy remembers it (30 days, or until the table is emptied); --force loads it once more. A file that has changed or grown is a new file and is loaded whole; to load only its new rows, give the same --stream on every run.
 
 Standard input is stored as it comes and stops at the first bad row, unless --on-error=quarantine.
 
 Examples:
 
 	chproxy-wal send --table events 2024-*.csv.gz
+	chproxy-wal send --table events --columns id,time,message no-header.csv
+	chproxy-wal send --table events --force part-0.parquet
 	chproxy-wal send --table events --dry-run export.json
 	tail -F app.log | chproxy-wal send --table logs --on-error=quarantine
 	psql -c '\copy orders to stdout csv header' | chproxy-wal send --table shop.orders --format csv`
@@ -53,6 +58,7 @@ func (c *sendCommand) Run() error {
 	if err != nil {
 		return err
 	}
+	c.Format = strings.ToLower(c.Format)
 	if len(c.Files) == 0 {
 		c.Files = []string{"-"}
 	}
@@ -72,6 +78,9 @@ func (c *sendCommand) Run() error {
 	sender := &send.Sender{Client: proxy, Table: c.Table, RetryFor: c.RetryFor, Params: url.Values{"on_error": {c.OnError}}}
 	if c.SkipUnknown {
 		sender.Params.Set("skip_unknown", "1")
+	}
+	if c.Columns != "" {
+		sender.Params.Set("columns", c.Columns)
 	}
 	if c.DateOrder != "" {
 		sender.Params.Set("date_order", c.DateOrder)
@@ -118,6 +127,15 @@ func (c *sendCommand) sendOne(ctx context.Context, sender *send.Sender, name str
 		}
 	}
 
+	if c.Columns != "" && slices.Contains([]string{"", "json", send.Parquet}, in.Format()) {
+		return fmt.Errorf("%s: --columns is for CSV and TSV; if it is either, give --format csv or --format tsv", view.name)
+	}
+	if view.forced = c.Force && view.file != nil; view.forced {
+		if err := sender.Renew(ctx, view.file); err != nil {
+			return view.failure(err, in, send.Result{})
+		}
+	}
+
 	var result send.Result
 	if c.DryRun || view.file != nil && !c.NoCheck && c.OnError != "quarantine" {
 		view.verb = "checked"
@@ -136,11 +154,18 @@ func (c *sendCommand) sendOne(ctx context.Context, sender *send.Sender, name str
 		return view.failure(err, in, result)
 	}
 	if result.Rows > 0 && result.Rows == result.Earlier {
-		say("%s: already loaded, %s; to load it once more, give a new --stream NAME", view.name, display.Rows(result.Rows))
+		say("%s: already loaded, %s; to load it once more, %s", view.name, display.Rows(result.Rows), c.howToRepeat())
 	} else {
 		say("%s: %s acknowledged%s", view.name, display.Rows(result.Rows-result.Earlier), remarks(result, "went"))
 	}
 	return nil
+}
+
+func (c *sendCommand) howToRepeat() string {
+	if c.Stream != "" {
+		return "give a new --stream NAME"
+	}
+	return "give --force"
 }
 
 func remarks(r send.Result, went string) (text string) {
@@ -163,8 +188,8 @@ const (
 type sendView struct {
 	name, verb string
 	// file is nil for a pipe.
-	file     *send.File
-	terminal bool
+	file             *send.File
+	terminal, forced bool
 
 	drawn time.Time
 	named int
@@ -204,7 +229,11 @@ func (v *sendView) Resumed()             { v.note("going on") }
 func (v *sendView) SetAside(rows []report.BadRow) {
 	for _, row := range rows {
 		if v.named++; v.named <= maxNamedRows {
-			v.note(inFlags.Replace(row.Describe()))
+			text := inFlags.Replace(row.Describe())
+			if v.file != nil && v.file.Format() == send.Parquet {
+				text = "row" + strings.TrimPrefix(text, "line")
+			}
+			v.note(text)
 		} else if v.named == maxNamedRows+1 {
 			v.note("further bad rows are not shown; see `chproxy-wal quarantine list`")
 		}
@@ -215,6 +244,7 @@ func (v *sendView) SetAside(rows []report.BadRow) {
 var inFlags = strings.NewReplacer(
 	"set skip_unknown=1", "give --skip-unknown", "set date_order=", "give --date-order=", "date_order=", "--date-order=",
 	"set decimal_mark=", "give --decimal-mark=", "decimal_mark=", "--decimal-mark=", "a Content-Type or ?format=", "--format",
+	"set columns=", "give --columns ",
 )
 
 // failure says what went wrong, what is stored, and how to go on without storing it twice.
@@ -240,6 +270,9 @@ func (v *sendView) failure(err error, in send.Input, r send.Result) error {
 		return fmt.Errorf("%s: %s", v.name, cause)
 	case v.file == nil:
 		return fmt.Errorf("%s: %s; acknowledged up to there: %s", v.name, cause, display.Rows(r.Rows))
+	case v.forced:
+		return fmt.Errorf("%s: %s; acknowledged up to there: %s. To go on, run again with --stream %s in place of --force",
+			v.name, cause, display.Rows(r.Rows), in.Stream())
 	}
 	return fmt.Errorf("%s: %s; acknowledged up to there: %s. Run again to go on, and if the file has changed by then, add --stream %s",
 		v.name, cause, display.Rows(r.Rows), in.Stream())

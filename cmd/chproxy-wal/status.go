@@ -28,55 +28,65 @@ type statusCommand struct {
 }
 
 func (statusCommand) Help() string {
-	return `Exits 0 when healthy, 3 when rows wait for an outage or a pause to end, 4 when an operator must act, and 1 when the proxy cannot be asked.
+	return `Exits 0 when healthy, 3 when rows wait for an outage or a pause to end, 4 when an operator must act, and 1 when the proxy cannot be asked. With several --url it prints a line for each proxy, and exits as the worst one would.
 
 Examples:
 
 	chproxy-wal status --watch
+	chproxy-wal status --url http://web-1:8124 --url http://web-2:8124
 	chproxy-wal status --json | jq '.tables[] | {table, pending_rows}'`
 }
 
 func (c *statusCommand) Run() error {
-	proxy, err := client.New(c.Options)
+	proxies, err := client.NewFleet(c.Options)
 	if err != nil {
 		return err
 	}
 	if c.Watch {
-		return c.watch(proxy)
+		return c.watch(proxies)
 	}
-	status, err := proxy.Status(context.Background())
+	fleet, err := c.show(context.Background(), proxies, "")
 	if err != nil {
 		return err
 	}
-	if err := c.print(status, ""); err != nil {
-		return err
-	}
-	switch status.Verdict {
+	switch fleet.Verdict() {
 	case report.Healthy:
 		return nil
 	case report.Waiting:
 		return finding{code: exitWaiting}
+	case client.Unreachable:
+		return finding{code: 1}
 	}
 	return finding{code: exitAttention}
 }
 
-// print writes once, so that a refresh does not flicker.
-func (c *statusCommand) print(status report.Status, prefix string) error {
-	if c.JSON {
-		return display.JSON(os.Stdout, status)
-	}
-	most := statusTables
-	if c.Verbose {
-		most = len(status.Tables)
-	}
+// show asks the proxies and prints what they say, with one write, so that a refresh does not
+// flicker. A lone proxy that cannot be asked is an error, while in a fleet it is a line.
+func (c *statusCommand) show(ctx context.Context, proxies []*client.Client, prefix string) (client.Fleet, error) {
+	fleet := client.Survey(ctx, proxies)
 	page := bytes.NewBufferString(prefix)
-	display.Status(page, status, most, c.Verbose)
+	switch first, alone := fleet.Proxies[0], len(proxies) == 1; {
+	case ctx.Err() != nil:
+		return fleet, ctx.Err()
+	case alone && first.Err != nil:
+		return fleet, first.Err
+	case alone && c.JSON:
+		return fleet, display.JSON(os.Stdout, first.Status)
+	case c.JSON:
+		return fleet, display.JSON(os.Stdout, fleet)
+	case alone && c.Verbose:
+		display.Status(page, *first.Status, len(first.Status.Tables), true)
+	case alone:
+		display.Status(page, *first.Status, statusTables, false)
+	default:
+		display.Fleet(page, fleet, c.Verbose)
+	}
 	_, err := page.WriteTo(os.Stdout)
-	return err
+	return fleet, err
 }
 
 // watch rides out the proxy's restarts, but not a refusal, which would never end.
-func (c *statusCommand) watch(proxy *client.Client) error {
+func (c *statusCommand) watch(proxies []*client.Client) error {
 	if c.Interval <= 0 {
 		return errors.New("--interval must be above zero")
 	}
@@ -87,7 +97,7 @@ func (c *statusCommand) watch(proxy *client.Client) error {
 		prefix = clearScreen
 	}
 	for {
-		status, err := proxy.Status(ctx)
+		_, err := c.show(ctx, proxies, prefix)
 		refusal, answered := errors.AsType[*client.Error](err)
 		switch {
 		case ctx.Err() != nil:
@@ -96,10 +106,6 @@ func (c *statusCommand) watch(proxy *client.Client) error {
 			return err
 		case err != nil:
 			display.Line(os.Stderr, "%s %v", time.Now().Format(time.TimeOnly), err)
-		default:
-			if err := c.print(status, prefix); err != nil {
-				return err
-			}
 		}
 		select {
 		case <-ctx.Done():

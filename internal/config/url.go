@@ -11,6 +11,11 @@ import (
 // Only a comma before a scheme separates endpoints, since a password may hold one.
 var nextURL = regexp.MustCompile(`\s*,\s*(\w+://)`)
 
+// SplitURLs takes apart a list with commas between its URLs.
+func SplitURLs(list string) []string {
+	return strings.Split(nextURL.ReplaceAllString(strings.TrimSpace(list), "\n$1"), "\n")
+}
+
 // No error here quotes the URL: in one that does not parse, the password could be any part.
 var errURL = errors.New("want http://host:port or https://host:port, several separated by commas; " +
 	"percent-encode a password inside it, or use clickhouse.password")
@@ -24,7 +29,7 @@ func (l layer) splitURL() error {
 	}
 	list, _ := value.(string)
 	var endpoints []string
-	for text := range strings.SplitSeq(nextURL.ReplaceAllString(strings.TrimSpace(list), "\n$1"), "\n") {
+	for _, text := range SplitURLs(list) {
 		u, err := url.Parse(text)
 		if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" ||
 			u.Fragment != "" || strings.Contains(u.Path, "@") || strings.Contains(u.Host+u.Path, ",") {

@@ -30,7 +30,7 @@ func call[Reply any](ctx context.Context, c *Client, wait time.Duration, method,
 	}
 	defer reply.Body.Close()
 	if err := json.NewDecoder(io.LimitReader(reply.Body, maxReply)).Decode(&result); err != nil {
-		return result, fmt.Errorf("reading the reply of %s: %w", c.options.URL, err)
+		return result, fmt.Errorf("reading the reply of %s: %w", c.address, err)
 	}
 	return result, nil
 }
@@ -53,10 +53,10 @@ func (c *Client) Shipments(ctx context.Context, f report.ShipmentFilter) (report
 	})
 }
 
-// Flush waits until all that was acknowledged is confirmed or quarantined. Past the timeout it
-// returns an *Error with the status 504.
-func (c *Client) Flush(ctx context.Context, timeout time.Duration) error {
-	_, err := call[struct{}](ctx, c, timeout+callTimeout, http.MethodPost, "/v1/flush", url.Values{"timeout": {timeout.String()}})
+// Flush waits until all that was acknowledged for a table, or with "" for any, is confirmed or
+// quarantined. Past the timeout it returns an *Error with the status 504.
+func (c *Client) Flush(ctx context.Context, table string, timeout time.Duration) error {
+	_, err := call[struct{}](ctx, c, timeout+callTimeout, http.MethodPost, "/v1/flush", url.Values{"table": {table}, "timeout": {timeout.String()}})
 	return err
 }
 

@@ -29,7 +29,7 @@ func FuzzNoTextDrivesTheTerminal(f *testing.F) {
 			Tables: []report.Table{{Table: text, Advice: text, LastError: text,
 				Risks: []report.Risk{{Problem: text, Fix: text}}, Errors: []report.ErrorGroup{{LastMessage: text}}}},
 		}, 1, true)
-		Shipments(&out, []report.Shipment{{Table: text, PartsError: text}, {Parts: []report.Partition{{Partition: text}}}}, true)
+		Shipments(&out, report.Shipments{Shipments: []report.Shipment{{Table: text, PartsError: text}, {Parts: []report.Partition{{Partition: text}}}}}, true)
 		Quarantine(&out, []report.Entry{entry})
 		Entry(&out, report.EntryDetail{Entry: entry, Sample: []string{text}})
 		if _, err := io.WriteString(plainLines{&out}, text); err != nil {

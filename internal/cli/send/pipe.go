@@ -61,7 +61,7 @@ func (p *Pipe) Stream() string { return p.stream }
 func (p *Pipe) Format() string { return p.format }
 
 func (p *Pipe) pump(src io.Reader) {
-	text, err := unpack(src)
+	text, err := unpack(src, p.format)
 	buffer := make([]byte, readSize)
 	p.mu.Lock()
 	defer p.mu.Unlock()

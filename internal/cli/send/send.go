@@ -1,13 +1,15 @@
 // Package send loads files and pipes through a proxy's stream route, each row once.
 //
 // Every input is a named stream. After a broken connection the sender presents rows again, and the
-// proxy passes over those that it holds. So the sender parses nothing and keeps no state on disk.
+// proxy passes over those that it holds. So the sender keeps no state on disk, and parses nothing
+// but Parquet.
 //
 // A Sender belongs to one goroutine.
 package send
 
 import (
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -94,6 +96,21 @@ func (s *Sender) Send(ctx context.Context, in Input) (Result, error) {
 func (s *Sender) Check(ctx context.Context, in Input) (Result, error) {
 	return (&transfer{Sender: s, in: in, dryRun: true}).run(ctx)
 }
+
+// Renew makes f count as a file of which no row has been sent. One that is new anyway keeps its
+// stream, so that a later run finds it loaded.
+func (s *Sender) Renew(ctx context.Context, f *File) error {
+	held, err := s.Check(ctx, noRows{f})
+	if held.Earlier > 0 {
+		f.stream = "again-" + rand.Text()
+	}
+	return err
+}
+
+// noRows is an input's stream without its content, to which the proxy answers with its count.
+type noRows struct{ Input }
+
+func (noRows) open() (presentation, error) { return &fileBody{text: http.NoBody}, nil }
 
 type transfer struct {
 	*Sender
@@ -204,7 +221,10 @@ func (t *transfer) attempt(ctx context.Context) error {
 func (t *transfer) params(body presentation) url.Values {
 	params := url.Values{"stream": {t.in.Stream()}, "from": {strconv.FormatInt(body.from(), 10)}}
 	maps.Copy(params, t.Params)
-	if format := t.in.Format(); format != "" {
+	if format := t.in.Format(); format == Parquet {
+		params.Set("format", "json")
+		params.Set("binary", "1")
+	} else if format != "" {
 		params.Set("format", format)
 	}
 	if t.dryRun {

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/chproxy-wal/chproxy-wal/internal/cli/send/parquet"
 	"github.com/chproxy-wal/chproxy-wal/internal/format/body"
 )
 
@@ -19,8 +20,29 @@ var packings = []struct{ magic, encoding string }{
 	{"\x04\x22\x4d\x18", "lz4"},
 }
 
-// unpack decompresses src if its first bytes call for that, since a pipe has no extension.
-func unpack(src io.Reader) (io.Reader, error) {
+// Parquet is the format that the sender reads itself. The proxy gets its rows as JSON.
+const Parquet = "parquet"
+
+var errParquetNeedsFile = errors.New("the data is Parquet, which is read from its end; save it as a plain file, and give its name")
+
+// unpack returns the text in src, which is of the given format.
+func unpack(src io.Reader, format string) (io.Reader, error) {
+	if format == Parquet {
+		return nil, errParquetNeedsFile
+	}
+	text, err := decompress(src)
+	if err != nil || format != "" {
+		return text, err
+	}
+	in := bufio.NewReader(text)
+	if startsWith(in, parquet.Magic) {
+		return nil, errParquetNeedsFile
+	}
+	return in, nil
+}
+
+// decompress goes by src's first bytes, since a pipe has no extension.
+func decompress(src io.Reader) (io.Reader, error) {
 	in := bufio.NewReader(src)
 	for _, p := range packings {
 		if startsWith(in, p.magic) {
@@ -70,6 +92,8 @@ func formatOf(path string) string {
 		return "csv"
 	case ".tsv", ".tab":
 		return "tsv"
+	case ".parquet", ".parq", ".pq":
+		return Parquet
 	}
 	return ""
 }

@@ -118,10 +118,10 @@ func (r *Reader) encodeFields() error {
 	h := r.header
 	for i := min(len(r.fields), len(h.names)); i < max(len(r.fields), len(h.names)); i++ {
 		if i < len(h.names) && h.names[i] != "" {
-			return inColumn(h.names[i], refuse(r.scanner.In, "the row has %d fields, but the header has %d", len(r.fields), len(h.names)))
+			return inColumn(h.names[i], refuse(r.scanner.In, "the row has %d fields, but %s has %d", len(r.fields), r.headerName(), len(h.names)))
 		} else if i < len(r.fields) && len(bytes.TrimSpace(r.fields[i].text)) > 0 {
-			return refuse(r.scanner.In, "the row has %d fields, but the header has %d; a value that holds %q needs quotes",
-				len(r.fields), len(h.names), h.delimiter)
+			return refuse(r.scanner.In, "the row has %d fields, but %s has %d; a value that holds %q needs quotes",
+				len(r.fields), r.headerName(), len(h.names), h.delimiter)
 		}
 	}
 	r.rows.BeginRow()
@@ -139,7 +139,7 @@ func (r *Reader) encodeFields() error {
 				err = refuse(f.text, "%s", cause)
 			}
 		case !r.options.SkipUnknown:
-			err = refuse(f.text, "field %d has no name in the header; name it or set skip_unknown=1", i+1)
+			err = refuse(f.text, "field %d has no name in %s; name it or set skip_unknown=1", i+1, r.headerName())
 		}
 		if err != nil {
 			return inColumn(h.names[i], err)

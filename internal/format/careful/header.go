@@ -124,14 +124,22 @@ func firstLine(src []byte, final bool) (text []byte, size int) {
 	return src[:n], min(n+1, len(src))
 }
 
+// delimiters returns the possible ones, the format's own first.
+func (r *Reader) delimiters() string {
+	if r.options.Format == "tsv" {
+		return "\t,;|"
+	}
+	return ",;\t|"
+}
+
+func (r *Reader) newHeader(delimiter byte) *header {
+	return &header{delimiter: delimiter, lineEnd: '\n', escapes: delimiter == '\t' && r.options.Format == "tsv"}
+}
+
 // bestReading splits a line at the delimiter that makes the most of its fields column names.
 func (r *Reader) bestReading(text []byte) (best *header) {
-	delimiters := ",;\t|"
-	if r.options.Format == "tsv" {
-		delimiters = "\t,;|"
-	}
-	for _, delimiter := range []byte(delimiters) {
-		h := &header{delimiter: delimiter, lineEnd: '\n', escapes: delimiter == '\t' && r.options.Format == "tsv"}
+	for _, delimiter := range []byte(r.delimiters()) {
+		h := r.newHeader(delimiter)
 		if r.split(text, h) != nil {
 			r.fields = append(r.fields[:0], field{text: text})
 		}
@@ -152,12 +160,21 @@ func (r *Reader) bestReading(text []byte) (best *header) {
 	return best
 }
 
+// headerName is for messages.
+func (r *Reader) headerName() string {
+	if r.given != nil {
+		return "the list of columns"
+	}
+	return "the header"
+}
+
 // adopt checks the header that was found below the given titles, and makes it r's.
 func (r *Reader) adopt(h *header, titles [][]byte, src []byte) error {
 	if h == nil {
 		r.unknown = true
 		first, _ := firstLine(src, true)
-		return &Error{Line: r.line, Cause: fmt.Sprintf("no header: a line at the top must name the table's columns (%s), but the text starts with %q",
+		return &Error{Line: r.line, Cause: fmt.Sprintf("no header: a line at the top must name the table's columns (%s), but the text starts with %q; "+
+			"if it has none, set columns=a,b,…",
 			r.columns.list(), shorten(first))}
 	}
 	line := r.line + int64(h.line)
@@ -182,11 +199,11 @@ func (r *Reader) adopt(h *header, titles [][]byte, src []byte) error {
 			cause = r.noCellFor(cell)
 		}
 		if name := shorten([]byte(h.names[i])); cause != "" {
-			return &Error{Line: line, Column: name, Cause: fmt.Sprintf("%q in the header: %s", name, cause)}
+			return &Error{Line: line, Column: name, Cause: fmt.Sprintf("%q in %s: %s", name, r.headerName(), cause)}
 		}
 	}
 	if !slices.Contains(seen, true) {
-		return &Error{Line: line, Cause: "the header names no column that can be inserted into (" + r.columns.list() + ")"}
+		return &Error{Line: line, Cause: r.headerName() + " names no column that can be inserted into (" + r.columns.list() + ")"}
 	}
 	r.header, r.marks = h, shown
 	return nil

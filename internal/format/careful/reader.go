@@ -30,6 +30,12 @@ type Options struct {
 	DateOrder string
 	// DecimalMark, "point" or "comma", settles numbers such as 1,234 in CSV and TSV.
 	DecimalMark string
+	// Columns names the fields of CSV or TSV that has no header, with commas between them.
+	Columns string
+	// Binary lets JSON carry the values of a binary format. A string that is \x and then hexadecimal
+	// digits stands for those bytes. 16 or 32 of them are an IPv6, a UUID or a little-endian integer of
+	// that size, and a number is an IPv4.
+	Binary bool
 	// StopAtBad makes Decode return after a bad row, so that Data holds just the rows before it.
 	StopAtBad bool
 	// NonUTF8IsBad makes a data row that is not UTF-8 a bad row, where it would end the body. In a
@@ -83,6 +89,7 @@ const enough = 256 << 10
 type Reader struct {
 	options Options
 	columns columns
+	given   []string // Options.Columns
 	place
 	before place // where the last Decode began
 	most   int64 // see LimitChunks
@@ -126,7 +133,11 @@ func NewReader(s *format.Schema, o Options) (*Reader, error) {
 	r := &Reader{options: o, memory: format.NewMemory(o.Reserve), place: place{line: 1}}
 	r.before = r.place
 	r.SetSchema(s)
-	return r, nil
+	var err error
+	if o.Columns != "" {
+		r.given, err = r.givenNames()
+	}
+	return r, err
 }
 
 // SetSchema makes r go on under a newer schema of its table.
@@ -207,6 +218,8 @@ func (r *Reader) next(src []byte, final bool) (p piece, err error) {
 		return piece{size: len(byteOrderMark)}, nil
 	case r.options.Format == "json":
 		p, err = r.nextJSON(src, final)
+	case r.header == nil && r.given != nil:
+		p, err = r.makeHeader(src, final)
 	case r.header == nil:
 		p, err = r.findHeader(src, final)
 	default:

@@ -48,6 +48,11 @@ func (r *Reader) value(e *format.Encoder, sql bool) error {
 		return r.tuple(e, sql)
 	default:
 	}
+	if r.options.Binary && r.options.Format == "json" {
+		if taken, err := r.binaryValue(e); taken {
+			return err
+		}
+	}
 	start := s.Pos
 	text, quoted, err := r.token(sql)
 	switch {

@@ -22,6 +22,9 @@ const (
 	skipUnknown = "skip_unknown"
 	dateOrder   = "date_order"
 	decimalMark = "decimal_mark"
+	binary      = "binary"
+	// columns only tells requests apart. Bad rows are stored below a header.
+	columns = "columns"
 )
 
 const (
@@ -33,7 +36,10 @@ const (
 
 // CarefulStatement returns the statement under which a Transcoder reads a text as these options do.
 func CarefulStatement(o careful.Options) *segment.Statement {
-	settings := map[string]string{dateOrder: o.DateOrder, decimalMark: o.DecimalMark}
+	settings := map[string]string{dateOrder: o.DateOrder, decimalMark: o.DecimalMark, columns: o.Columns}
+	if o.Binary {
+		settings[binary] = "1"
+	}
 	if o.SkipUnknown {
 		settings[skipUnknown] = "1"
 	}
@@ -108,7 +114,7 @@ func (t *Transcoder) transcodeCarefully(dst io.Writer, batch segment.Meta, data 
 	s := batch.Statement
 	reader, err := careful.NewReader(t.schema, careful.Options{
 		Format: s.Format, SkipUnknown: s.Settings[skipUnknown] == "1", DateOrder: s.Settings[dateOrder],
-		DecimalMark: s.Settings[decimalMark], StopAtBad: true, NonUTF8IsBad: true, Limits: t.limits,
+		DecimalMark: s.Settings[decimalMark], Binary: s.Settings[binary] == "1", StopAtBad: true, NonUTF8IsBad: true, Limits: t.limits,
 	})
 	if err != nil {
 		return 0, err
