@@ -135,7 +135,7 @@ func (s *Server) beginStatement(q *query, held []byte, partial bool, replay *rep
 	}
 	text := ingest.Query{
 		Partial: partial, Parameters: q.target.parameters.lookUp, Wait: wait, HasSession: s.hasSessionState(q),
-		Repeated: replay != nil && replay.creates && replay.kept(q.r) != nil,
+		Repeated: replay != nil && replay.creates && replay.kept(q.r) != nil, //nolint:bodyclose // it is in memory
 	}
 	if q.form != nil {
 		// Without a text so far, the statement follows a file.

@@ -122,6 +122,9 @@ func (s *Server) refuse(req *request, err error, write func(http.ResponseWriter,
 }
 
 func (s *Server) countRefusal(r *refusal, rows int, size int64) {
+	if r.Shortage {
+		s.metrics.LackedRoom(r.Text)
+	}
 	if r.Reason != "" {
 		s.metrics.HTTP.Refused(r.Reason, rows, size)
 		// Not the text, which may quote the caller's data.

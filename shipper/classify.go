@@ -87,10 +87,10 @@ func classify(err error, p piece, t table) failure {
 // its timeouts, may have come at any moment.
 func classifyGateway(status int) failure {
 	const clientClosedRequest = 499
-	switch {
-	case status == http.StatusRequestEntityTooLarge || status == http.StatusRequestURITooLong:
+	switch status {
+	case http.StatusRequestEntityTooLarge, http.StatusRequestURITooLong:
 		return failure{cause: tooLarge, storedNothing: true}
-	case status == http.StatusRequestTimeout || status == clientClosedRequest:
+	case http.StatusRequestTimeout, clientClosedRequest:
 		return failure{}
 	}
 	return failure{storedNothing: http.StatusMultipleChoices <= status && status < http.StatusInternalServerError}

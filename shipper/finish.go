@@ -141,7 +141,7 @@ func exceptionOf(err error) *clickhouse.Exception {
 }
 
 func rejectionOf(e *clickhouse.Exception) wal.Rejection {
-	return wal.Rejection{Code: int(e.Code), Status: e.Status, Message: e.Message, Cause: e} //nolint:staticcheck // released programs read Status
+	return wal.Rejection{Code: int(e.Code), Status: e.Status, Message: e.Message, Cause: e}
 }
 
 func (a *attempt) countRejection() {

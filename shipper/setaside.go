@@ -57,10 +57,9 @@ func (s *Shipper) setAside(ctx context.Context, table segment.Table, all bool, t
 	defer w.retryNow()
 	defer w.release()
 	state := w.queue.Report()
-	w.trouble.fill(&state)
 	reason := "an operator set these rows aside"
-	if state.LastError != "" {
-		reason += "; the last error was: " + state.LastError
+	if last := w.trouble.fill(&state); last != nil {
+		reason += "; the last error was: " + last.Error()
 	}
 	segments := state.PendingSegments
 	if !all {
@@ -83,6 +82,7 @@ func (s *Shipper) setAside(ctx context.Context, table segment.Table, all bool, t
 	}
 	if moved.Entries > 0 {
 		w.log.Warn().Int64("rows", moved.Rows).AnErr("stopped_by", err).Msg("an operator took rows out of the queue")
+		w.progress.end(false, false)
 		w.succeeded()
 	}
 	return moved, err

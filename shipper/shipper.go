@@ -12,7 +12,7 @@
 //
 // A Shipper's methods are safe for concurrent use. A worker's busy lock is taken before any lock of
 // wal. Shipper.mu guards the map of workers, and may be held while a queue's lock is taken. The
-// locks of trouble, interval, history and nodeLog guard only their own fields, and nothing is taken under them.
+// locks of trouble, progress, interval, history and nodeLog guard only their own fields, and nothing is taken under them.
 package shipper
 
 import (
@@ -20,6 +20,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -73,6 +74,8 @@ type shared struct {
 	shippedByAge chan struct{}
 	slots        slots
 	nodes        nodeLog
+	// stopping is set by Settle.
+	stopping atomic.Bool
 }
 
 // New returns a Shipper that does nothing until Run.
@@ -112,6 +115,17 @@ func (s *Shipper) Run(ctx context.Context) {
 		case <-s.store.Added():
 		case <-ctx.Done():
 			return
+		}
+	}
+}
+
+// Settle starts no further INSERT, and returns when those under way have ended, or ctx has. Ending
+// Run after that leaves none in doubt.
+func (s *Shipper) Settle(ctx context.Context) {
+	s.stopping.Store(true)
+	for _, q := range s.store.Queues() {
+		if w := s.worker(q); w.acquire(ctx) == nil {
+			w.release()
 		}
 	}
 }

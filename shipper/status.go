@@ -2,18 +2,19 @@ package shipper
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
-	"net/http"
 	"slices"
+	"strings"
 	"time"
 
-	"github.com/ClickHouse/ch-go/proto"
 	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
 	"github.com/chproxy-wal/chproxy-wal/internal/ops/report"
 )
+
+// tablesNamed is how many of a trouble's tables the summary names.
+const tablesNamed = 3
 
 // Status reports on every table, the disk and the endpoints, without asking a server.
 func (s *Shipper) Status() report.Status {
@@ -22,91 +23,104 @@ func (s *Shipper) Status() report.Status {
 		status.Endpoints = append(status.Endpoints, endpoint.Report())
 	}
 	status.Protocols = s.metrics.Protocols()
-	reachable := s.cluster.Reachable()
+	advise := adviser{s.config.ClientFlags(), s.config.ServeFlags(), s.cluster.Reachable()}
 	for _, q := range s.store.Queues() {
-		table, known := q.Report(), s.catalog.Known(q.Table())
+		w, table, known := s.worker(q), q.Report(), s.catalog.Known(q.Table())
 		table.Guarantee, table.Risks = known.Guarantee(), known.Risks()
 		if len(table.Verbatim) > 0 && known != nil && !known.Server.ParsesBodies {
 			table.Unmerged = "Each of them is an INSERT of its own, since the account may not use format(): GRANT CREATE TEMPORARY TABLE ON *.*"
 		}
-		s.worker(q).trouble.fill(&table)
+		seen := w.progress.observe(w.trouble.fill(&table), table, w.longestWait())
 		if table.PendingSegments == 0 {
-			table.LastError, table.Advice = "", ""
+			table.LastError, seen.err = "", nil
 		}
-		table.Verdict, table.Advice = tableHealth(table, reachable)
+		table.Delivery, table.Troubles = deliveryOf(table, seen, advise.reachable), advise.onTable(table, seen)
+		table.Verdict = worst(table.Troubles)
+		var texts []string
+		for _, trouble := range table.Troubles {
+			texts = append(texts, trouble.Text())
+		}
+		table.Advice = strings.Join(texts, " ")
 		status.Tables = append(status.Tables, table)
 	}
-	badness := []string{report.Healthy, report.Waiting, report.Attention}
 	slices.SortFunc(status.Tables, func(a, b report.Table) int {
-		return cmp.Or(slices.Index(badness, b.Verdict)-slices.Index(badness, a.Verdict), cmp.Compare(a.Table, b.Table))
+		return cmp.Or(report.Severity(b.Verdict)-report.Severity(a.Verdict), cmp.Compare(a.Table, b.Table))
 	})
-	status.Verdict, status.Summary = sumUp(status, reachable)
+	status.Troubles = gather(advise.onProxy(status, s.metrics.Shortage(refusalShownFor)), status.Tables)
+	status.Verdict, status.Delivery = worst(status.Troubles), totalDelivery(status.Tables)
+	status.Summary = summarise(status)
 	return status
 }
 
-// remedy returns what an operator can do about an error that does not pass by itself, or "".
-func remedy(err error) string {
-	gateway, _ := errors.AsType[*clickhouse.GatewayError](err)
-	switch code := clickhouse.Code(err); {
-	case code == proto.ErrUnknownTable:
-		return "The table does not exist. Create it, or move its rows to quarantine with `set-aside`."
-	case code == proto.ErrUnknownDatabase:
-		return "The database does not exist. Create it and the table, or move the rows to quarantine with `set-aside`."
-	case code == proto.ErrAccessDenied:
-		return "The proxy's account lacks a grant. Give it the one that the error names."
-	case clickhouse.Has(code, clickhouse.WrongCredentials):
-		return "ClickHouse refuses the proxy's account. Correct clickhouse.user or its password, and send SIGHUP."
-	case code == proto.ErrUnknownSetting:
-		return "ClickHouse does not know a setting. Correct it under [[tables]] and restart."
-	case code == proto.ErrSettingConstraintViolation || code == proto.ErrReadonly:
-		return "The profile of the proxy's account forbids what shipping needs. Allow the setting that the error names."
-	case code == proto.ErrSyntaxError || errors.Is(err, clickhouse.ErrNoSummary),
-		gateway != nil && gateway.Status < http.StatusInternalServerError && gateway.Status != http.StatusTooManyRequests:
-		return "Something between the proxy and ClickHouse refuses or changes its inserts. " +
-			"It must pass a chunked POST with Content-Encoding: zstd, and the reply's X-ClickHouse headers. Try it with `check --prove`."
+// worst sorts the troubles, and returns the first one's verdict.
+func worst(troubles []report.Trouble) string {
+	slices.SortStableFunc(troubles, func(a, b report.Trouble) int { return report.Severity(b.Verdict) - report.Severity(a.Verdict) })
+	if len(troubles) == 0 {
+		return report.Healthy
 	}
-	return ""
+	return troubles[0].Verdict
 }
 
-func tableHealth(t report.Table, reachable bool) (health, advice string) {
-	switch {
-	case t.Advice != "":
-		return report.Attention, t.Advice
-	case t.DamagedBytes > 0:
-		return report.Attention, "Bytes were damaged on disk. See `quarantine list`, and check the disk."
-	case t.QuarantinedRows > 0:
-		return report.Attention, "Rows are in quarantine. Read why with `quarantine list`, mend the cause, then `quarantine replay` or `drop`."
-	case t.Paused:
-		return report.Waiting, "Shipping is paused. Run `resume` when the table is ready."
-	case !reachable && t.PendingSegments > 0:
-		return report.Waiting, "ClickHouse is unreachable. The rows are safe on disk and ship when it is back."
-	case t.LastError != "":
-		return report.Waiting, "Shipping is retried until it works, and the rows are safe on disk. The last error gives the cause."
-	}
-	return report.Healthy, ""
-}
-
-func sumUp(status report.Status, reachable bool) (health, summary string) {
-	var pending int64
-	troubled := 0
-	for _, t := range status.Tables {
-		pending += t.PendingRows
-		if t.Verdict != report.Healthy {
-			troubled++
+// gather adds the tables' troubles to the proxy's, each once. One that several tables share keeps
+// no steps, which name a table.
+func gather(troubles []report.Trouble, tables []report.Table) []report.Trouble {
+	for _, table := range tables {
+		for _, trouble := range table.Troubles {
+			switch i := slices.IndexFunc(troubles, func(t report.Trouble) bool { return strings.HasPrefix(t.Problem, trouble.Problem) }); {
+			case i < 0:
+				troubles = append(troubles, trouble)
+			case len(troubles[i].Tables) > 0:
+				troubles[i].Tables, troubles[i].Steps = append(troubles[i].Tables, table.Table), []report.Step{}
+			}
 		}
 	}
-	switch {
-	case status.Disk.Error != "":
-		return report.Attention, fmt.Sprintf("Inserts are refused: %s. Let the backlog drain, drop quarantine, or give the proxy more disk.", status.Disk.Error)
-	case !reachable && (troubled == 0 || status.Tables[0].Verdict != report.Attention):
-		return report.Waiting, fmt.Sprintf("ClickHouse is unreachable. Inserts are accepted, and %s rows wait safely on disk until it is back.", humanize.Comma(pending))
-	case troubled == 0:
-		return report.Healthy, "Rows are flowing."
+	return troubles
+}
+
+func totalDelivery(tables []report.Table) report.Delivery {
+	order := []string{report.Idle, report.Held, report.Flowing, report.CatchingUp}
+	total := report.Delivery{Activity: report.Idle}
+	for _, t := range tables {
+		if slices.Index(order, t.Activity) > slices.Index(order, total.Activity) {
+			total.Activity = t.Activity
+		}
+		total.CatchUpSeconds = max(total.CatchUpSeconds, t.CatchUpSeconds)
 	}
-	worst := status.Tables[0]
-	summary = worst.Table + ": " + worst.Advice
-	if troubled > 1 {
-		summary += fmt.Sprintf(" (%d tables are affected.)", troubled)
+	return total
+}
+
+func pendingRows(tables []report.Table) (rows int64) {
+	for _, t := range tables {
+		rows += t.PendingRows
 	}
-	return worst.Verdict, summary
+	return rows
+}
+
+func rowsText(rows int64) string {
+	return humanize.Comma(rows) + " " + english.PluralWord(int(min(rows, 2)), "row", "")
+}
+
+func summarise(status report.Status) string {
+	var sentences []string
+	for _, t := range status.Troubles {
+		names := strings.Join(t.Tables[:min(len(t.Tables), tablesNamed)], ", ")
+		if rest := len(t.Tables) - tablesNamed; rest > 0 {
+			names += fmt.Sprintf(" and %d more", rest)
+		}
+		sentences = append(sentences, strings.TrimPrefix(names+": "+t.Problem, ": "))
+	}
+	switch left := time.Duration(status.CatchUpSeconds * float64(time.Second)); {
+	case status.Activity == report.CatchingUp && left > 0:
+		sentences = append(sentences, fmt.Sprintf("Catching up: %s pending, about %s to go.", rowsText(pendingRows(status.Tables)), left.Truncate(time.Second)+time.Second))
+	case status.Activity == report.CatchingUp:
+		sentences = append(sentences, fmt.Sprintf("Catching up: %s pending.", rowsText(pendingRows(status.Tables))))
+	case status.Verdict != report.Healthy:
+	case status.Activity == report.Idle:
+		sentences = append(sentences, "Idle: nothing is pending, and no rows have come lately.")
+	case slices.ContainsFunc(status.Tables, func(t report.Table) bool { return t.DeliveredRows > 0 }):
+		sentences = append(sentences, "Rows are flowing.")
+	default:
+		sentences = append(sentences, "Rows are accepted, and the first INSERT is about to go.")
+	}
+	return strings.Join(sentences, " ")
 }

@@ -24,8 +24,9 @@ const (
 
 // trouble is what has gone wrong with a table, for its status.
 type trouble struct {
-	mu         sync.Mutex
-	last       string
+	mu sync.Mutex
+	// last is why shipping waits, or nil.
+	last       error
 	groups     []report.ErrorGroup
 	duplicates int64
 	// lastDuplicate is the query id of the latest, and duplicateTime when it was counted.
@@ -37,9 +38,7 @@ type trouble struct {
 	// unshared is an endpoint that leads to servers that share no tokens, or "".
 	unshared string
 	// async means that rows last went as an asynchronous insert, which has no token.
-	async bool
-	// advice is set if the last error does not pass by itself.
-	advice string
+	async  bool
 	logged map[string]time.Time
 	// announced means that the log says that the table is stalled.
 	announced bool
@@ -49,7 +48,7 @@ type trouble struct {
 func (t *trouble) waiting(err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.last, t.advice = err.Error(), remedy(err)
+	t.last = err
 }
 
 // count adds a failure to its group.
@@ -110,13 +109,15 @@ func (t *trouble) worthLogging(kind string, code proto.Error) bool {
 	return true
 }
 
-// fill adds to a table that has its guarantee from the catalog.
-func (t *trouble) fill(table *report.Table) {
+// fill adds to a table that has its guarantee from the catalog. It returns the last error.
+func (t *trouble) fill(table *report.Table) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	table.LastError, table.PossibleDuplicates = t.last, t.duplicates
+	if table.PossibleDuplicates = t.duplicates; t.last != nil {
+		table.LastError = t.last.Error()
+	}
 	table.AcceptedRows, table.DeliveredRows, table.DeliveredUncounted = table.AcceptedRows+t.recounted, table.DeliveredRows+t.recounted, t.uncounted
-	table.Errors, table.Advice = append([]report.ErrorGroup{}, t.groups...), t.advice
+	table.Errors = append([]report.ErrorGroup{}, t.groups...)
 	weaken := func(problem, fix string) {
 		table.Guarantee, table.Risks = report.AtLeastOnce, append(slices.Clip(table.Risks), report.Risk{Problem: problem, Fix: fix})
 	}
@@ -131,6 +132,7 @@ func (t *trouble) fill(table *report.Table) {
 		weaken("the insert "+t.lastDuplicate+" was sent again when its token could not be relied on, as after a restart of a plain server",
 			"look for its rows twice in the table; a replicated table keeps its tokens through a restart")
 	}
+	return t.last
 }
 
 func (w *worker) failed(err error) {
@@ -150,7 +152,7 @@ func (w *worker) succeeded() {
 	w.queue.SetStalled(false)
 	w.queue.SetStuck(nil)
 	w.trouble.mu.Lock()
-	w.trouble.last, w.trouble.advice = "", ""
+	w.trouble.last = nil
 	w.trouble.mu.Unlock()
 	if w.trouble.announced {
 		w.trouble.announced = false

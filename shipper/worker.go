@@ -31,6 +31,7 @@ type worker struct {
 	// started belongs to Shipper.Run.
 	started  bool
 	trouble  trouble
+	progress progress
 	interval *interval
 
 	// The rest belongs to the holder of busy, and only the worker's own goroutine changes hung.
@@ -88,7 +89,7 @@ func (p pause) Error() string { return p.reason }
 
 // run adds the timing to deliver. An idle worker has no timer.
 func (w *worker) run(ctx context.Context) {
-	for ctx.Err() == nil && !w.queue.Retired() {
+	for ctx.Err() == nil && !w.queue.Retired() && !w.stopping.Load() {
 		wait, pending := w.queue.Due(w.interval.get())
 		if !pending || wait > 0 {
 			var due <-chan time.Time
@@ -116,9 +117,13 @@ func (w *worker) run(ctx context.Context) {
 		case <-w.queue.Retries():
 		default:
 		}
+		w.progress.begin(w.queue.Report(), w.longestWait())
 		freeSlot := w.slots.take(ctx, w.hung)
 		delay, err := w.shipOldest(ctx)
 		freeSlot()
+		_, down := errors.AsType[outage](err)
+		_, more := w.queue.Due(0)
+		w.progress.end(err != nil && !down, err == nil && more)
 		endTurn()
 		w.noteShipment(couldWait > 0)
 		if err == nil || ctx.Err() != nil {
@@ -174,7 +179,7 @@ func (w *worker) stall(err error) {
 	w.queue.SetStalled(true)
 	_, paused := errors.AsType[pause](err)
 	_, down := errors.AsType[outage](err)
-	if down || remedy(err) != "" || !paused && time.Since(w.stalledSince) >= stuckAfter {
+	if down || remedyOf(err) != noRemedy || !paused && time.Since(w.stalledSince) >= stuckAfter {
 		w.queue.SetStuck(err)
 	}
 }
@@ -211,7 +216,7 @@ func (w *worker) deliver(ctx context.Context) error {
 		w.delivery = newDelivery(head)
 	}
 	for !head.Done() {
-		if _, shipping := w.queue.Due(0); !shipping {
+		if _, shipping := w.queue.Due(0); !shipping || w.stopping.Load() {
 			return nil
 		}
 		result, err := w.deliverPiece(ctx, head)
@@ -222,6 +227,7 @@ func (w *worker) deliver(ctx context.Context) error {
 			return err
 		}
 		if result == left {
+			w.progress.pieceLeft()
 			w.succeeded()
 		}
 	}

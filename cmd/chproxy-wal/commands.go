@@ -69,9 +69,11 @@ type configFlags struct {
 	DataDir    string `placeholder:"DIR" help:"Overrides storage.dir."`
 }
 
-func (f configFlags) load() (*config.Config, error) {
-	return config.Load(config.Flags{File: f.Config, Listen: f.Listen, ClickHouse: f.ClickHouse, DataDir: f.DataDir}, os.Environ())
+func (f configFlags) values() config.Flags {
+	return config.Flags{File: f.Config, Listen: f.Listen, ClickHouse: f.ClickHouse, DataDir: f.DataDir}
 }
+
+func (f configFlags) load() (*config.Config, error) { return config.Load(f.values(), os.Environ()) }
 
 // directoryFlags are those of configFlags that find a data directory.
 type directoryFlags struct {

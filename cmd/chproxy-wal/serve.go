@@ -1,143 +1,122 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"os"
 	"os/signal"
 	"syscall"
 	"time"
 
-	"github.com/rs/zerolog"
+	"github.com/coreos/go-systemd/v22/daemon"
 
-	"github.com/chproxy-wal/chproxy-wal/httpapi"
-	"github.com/chproxy-wal/chproxy-wal/internal/budget"
 	"github.com/chproxy-wal/chproxy-wal/internal/config"
 	"github.com/chproxy-wal/chproxy-wal/internal/listen"
-	"github.com/chproxy-wal/chproxy-wal/internal/native"
 )
 
-type serveCommand struct{ configFlags }
+// lookAtFilesEvery is how often the secret and certificate files are checked for a change.
+const lookAtFilesEvery = time.Second
+
+type serveCommand struct {
+	configFlags
+	// Trial is how a running proxy asks a binary whether it can take over. Later releases must keep it.
+	Trial bool `hidden:""`
+}
 
 func (serveCommand) Help() string {
-	return `Flags beat CHPROXY_WAL_<SECTION>_<KEY> variables, which beat the file. SIGHUP reloads credentials, certificates and endpoints. SIGTERM stops intake and ships for up to server.shutdown_timeout; a second one stops at once. What remains is shipped after the next start.
+	return `Flags beat CHPROXY_WAL_<SECTION>_<KEY> variables, which beat the file.
+
+SIGHUP reloads the configuration, and logs the changed keys that need a restart. Changed secret and certificate files are picked up without it.
+
+SIGUSR2 restarts in place, with the binary and the configuration that are on disk then. Sockets and idle connections stay open. If either is bad, the proxy goes on as it is and logs why.
+
+SIGTERM stops intake and ships for up to server.shutdown_timeout; a second one stops at once. What remains is shipped after the next start.
 
 Example:
 
 	chproxy-wal serve --clickhouse http://db.internal:8123 --data-dir /var/lib/chproxy-wal`
 }
 
+// signals each have a channel of their own, so that none can crowd out another.
+type signals struct{ stop, reload, restart chan os.Signal }
+
+func (s signals) listen() {
+	signal.Notify(s.stop, syscall.SIGINT, syscall.SIGTERM)
+	signal.Notify(s.reload, syscall.SIGHUP)
+	signal.Notify(s.restart, syscall.SIGUSR2)
+}
+
 func (c *serveCommand) Run() error {
-	signals := make(chan os.Signal, 4)
-	signal.Notify(signals, syscall.SIGHUP, syscall.SIGINT, syscall.SIGTERM)
-	cfg, err := c.load()
-	if err != nil {
-		return err
-	}
-	log := newLogger(cfg.Log)
-	b, err := startBackend(cfg, log)
-	if err != nil {
-		return err
-	}
-	memory := budget.NewMemory(int64(cfg.Limits.MaxInFlight))
-	limiter := listen.NewLimiter(cfg.Limits.MaxConnections, limitRuntimeMemory(cfg.Limits.MaxInFlight))
-	api, err := httpapi.New(httpapi.Options{
-		Config: cfg, Store: b.store, Catalog: b.catalog, Cluster: b.cluster, Shipper: b.shipper, Metrics: b.metrics, Log: log, Memory: memory,
+	received := signals{make(chan os.Signal, 2), make(chan os.Signal, 1), make(chan os.Signal, 1)}
+	received.listen()
+	sockets, err := listen.Inherit(func() string {
+		cfg, err := c.load()
+		if err != nil {
+			return "" // the error comes again below
+		}
+		return cfg.Server.NativeListen
 	})
 	if err != nil {
-		return errors.Join(err, b.stop())
+		return err
 	}
-	b.run(api.Core().Learn)
-	var nativeServer listen.Native
-	if cfg.Server.NativeListen != "" {
-		nativeServer, err = native.New(native.Options{
-			Config: cfg, Core: api.Core(), Catalog: b.catalog, Cluster: b.cluster, Limiter: limiter, Metrics: b.metrics, Log: log,
-		})
-		if err != nil {
-			return errors.Join(err, b.stop())
-		}
-	}
-	server, err := listen.Serve(cfg, api, nativeServer, limiter, memory, log)
+	flags := sockets.Configure(c.values())
+	cfg, err := config.Load(flags, os.Environ())
 	if err != nil {
-		return errors.Join(err, b.stop())
+		return err
 	}
-	log.Info().Str("version", version).Strs("listen", server.Addresses()).Str("clickhouse", cfg.ClickHouse.URL).
-		Str("data_dir", cfg.Storage.Dir).Int64("pending_rows", pendingRows(b)).Msg("ready")
+	if c.Trial {
+		return answerTrial(cfg, sockets)
+	}
+	self := findProgram()
+	for {
+		p, err := startProxy(cfg, sockets)
+		if err != nil {
+			return err
+		}
+		if restart, err := p.serve(flags, self, received); !restart {
+			return errors.Join(err, p.shutDown(received.stop))
+		}
+		if sockets, err = p.handOver(); err != nil {
+			return err
+		}
+		if err = self.replace(sockets, received); err == nil {
+			return nil
+		}
+		p.log.Error().Err(err).Msg("the new binary could not be run; the old one goes on")
+		cfg = p.cfg
+		received.listen()
+	}
+}
 
+// serve returns when the proxy is to stop, or is ready for a restart in place.
+func (p *proxy) serve(flags config.Flags, self program, received signals) (restart bool, err error) {
+	files := time.NewTicker(lookAtFilesEvery)
+	defer files.Stop()
+	notify(daemon.SdNotifyReady)
 	for {
 		select {
-		case err := <-server.Failed():
-			return errors.Join(err, shutDown(cfg, server, api, b, signals, log))
-		case received := <-signals:
-			if received != syscall.SIGHUP {
-				return shutDown(cfg, server, api, b, signals, log)
-			}
-			if err := c.reload(server, api, b); err != nil {
-				log.Error().Err(err).Msg("the configuration was not reloaded; the old one stays")
-			} else {
-				log.Info().Msg("reloaded credentials, certificates and endpoints")
+		case err := <-p.server.Failed():
+			return false, err
+		case <-received.stop:
+			return false, nil
+		case <-files.C:
+			p.reloadChangedFiles()
+		case <-received.reload:
+			notify(daemon.SdNotifyReloading + "\n" + daemon.SdNotifyMonotonicUsec())
+			p.reload(flags)
+			notify(daemon.SdNotifyReady)
+		case <-received.restart:
+			notify(daemon.SdNotifyReloading + "\n" + daemon.SdNotifyMonotonicUsec())
+			if err := p.prepareRestart(self); err != nil {
+				p.log.Error().Err(err).Msg("not restarted; the old binary and configuration go on")
+				notify(daemon.SdNotifyReady)
+			} else if len(received.stop) == 0 {
+				return true, nil
 			}
 		}
 	}
 }
 
-// reload changes nothing unless all of the new configuration can be read.
-func (c *serveCommand) reload(server *listen.Server, api *httpapi.Server, b *backend) error {
-	cfg, err := c.load()
-	if err != nil {
-		return err
-	}
-	upstream, err := clusterOptions(cfg)
-	if err != nil {
-		return err
-	}
-	if err := server.Reload(cfg); err != nil {
-		return err
-	}
-	b.cluster.Reconfigure(upstream)
-	b.catalog.Invalidate()
-	api.Reload(cfg)
-	return nil
-}
-
-// shutDown stops intake, then ships what is left. Requests in flight get half of the time at
-// most, so that a slow sender cannot use up the shipper's.
-func shutDown(cfg *config.Config, server *listen.Server, api *httpapi.Server, b *backend, signals <-chan os.Signal, log zerolog.Logger) error {
-	timeout := cfg.Server.ShutdownTimeout.Std()
-	log.Info().Stringer("timeout", timeout).Int64("pending_rows", pendingRows(b)).Msg("stopping: intake ends, and what is pending is shipped")
-	ctx, cancel := context.WithTimeout(context.Background(), timeout)
-	defer cancel()
-	go func() {
-		for ctx.Err() == nil {
-			select {
-			case received := <-signals:
-				if received != syscall.SIGHUP {
-					cancel()
-				}
-			case <-ctx.Done():
-			}
-		}
-	}()
-	intake, stop := context.WithDeadline(ctx, time.Now().Add(timeout/2))
-	defer stop()
-	api.EndStreams()
-	server.Shutdown(intake)
-	_ = b.shipper.Flush(ctx) // what is left is logged below
-	err := b.stop()
-
-	for _, table := range b.shipper.Status().Tables {
-		if table.PendingSegments > 0 {
-			log.Warn().Str("table", table.Table).Int64("pending_rows", table.PendingRows).Str("last_error", table.LastError).
-				Msg("rows remain on disk; they ship after the next start, or with `drain`")
-		}
-	}
-	log.Info().Int64("pending_rows", pendingRows(b)).Msg("stopped")
-	return err
-}
-
-func pendingRows(b *backend) (rows int64) {
-	for _, q := range b.store.Queues() {
-		rows += q.Report().PendingRows
-	}
-	return rows
+// notify tells systemd of a new state, if that has asked for it.
+func notify(state string) {
+	_, _ = daemon.SdNotify(false, state) // systemd reports a service that it has not heard from
 }

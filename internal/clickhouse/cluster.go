@@ -137,17 +137,19 @@ func (c *Cluster) Probe(ctx context.Context) {
 	probes.Wait()
 }
 
-// Run pings each endpoint once, and from then on those that are down or suspect, until ctx ends.
-// One that is up is left alone, since a ping would keep an idle cloud service from sleeping.
+// Run pings each endpoint once, and from then on those that are down, suspect or refuse our
+// account, until ctx ends. One that is up is left alone, since a ping would keep an idle cloud service from sleeping.
 func (c *Cluster) Run(ctx context.Context) {
 	var probes sync.WaitGroup
 	defer probes.Wait()
 	ticker := time.NewTicker(probeEvery)
 	defer ticker.Stop()
-	for {
+	for tick := time.Duration(0); ; tick += probeEvery {
 		for _, e := range c.Endpoints() {
 			if e.needsProbe() {
 				probes.Go(func() { _ = e.Ping(ctx) }) // the endpoint keeps the result
+			} else if tick%tryAccountEvery == 0 && e.accountError.Load() != nil {
+				probes.Go(func() { e.tryAccount(ctx) })
 			}
 		}
 		select {

@@ -17,7 +17,10 @@ import (
 	"github.com/chproxy-wal/chproxy-wal/internal/ops/report"
 )
 
-const pingTimeout = 5 * time.Second
+const (
+	pingTimeout     = 5 * time.Second
+	tryAccountEvery = 5 * time.Second
+)
 
 // Endpoint is one server.
 type Endpoint struct {
@@ -30,6 +33,8 @@ type Endpoint struct {
 	// trusted is set by a ping, and cleared by a request that got no proper reply.
 	trusted atomic.Bool
 	pings   singleflight.Group
+	// accountError is set from a refusal of our account until that is admitted.
+	accountError atomic.Pointer[error]
 }
 
 type health struct {
@@ -75,7 +80,30 @@ func (e *Endpoint) Report() report.Endpoint {
 	if h.err != nil {
 		r.Error = h.err.Error()
 	}
+	if err := e.accountError.Load(); err != nil {
+		r.AccountError = (*err).Error()
+	}
 	return r
+}
+
+// noteAccount takes the outcome of a request under our own account.
+func (e *Endpoint) noteAccount(err error) {
+	switch {
+	case Has(Code(err), WrongCredentials):
+		if e.accountError.Swap(&err) == nil {
+			e.cluster.log.Error().Err(err).Stringer("endpoint", e).Msg("ClickHouse refuses the proxy's account")
+		}
+	case err == nil && e.accountError.Load() != nil && e.accountError.Swap(nil) != nil:
+		e.cluster.log.Info().Stringer("endpoint", e).Msg("ClickHouse admits the proxy's account again")
+		e.cluster.announceRecovery()
+	}
+}
+
+// tryAccount finds out whether a refused account has been mended on the server.
+func (e *Endpoint) tryAccount(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, tryAccountEvery)
+	defer cancel()
+	_ = e.server.Exec(ctx, "SELECT 1") // the endpoint keeps the result
 }
 
 // Suspect has the endpoint probed soon. One broken connection does not make a server down; only

@@ -105,6 +105,7 @@ func (h overHTTP) Insert(ctx context.Context, insert Insert) (Confirmation, erro
 	}
 	request.Header.Set("Content-Encoding", "zstd")
 	header, reply, err := h.do(request)
+	h.noteAccount(err)
 	if err != nil && !connected.Load() {
 		return Confirmation{}, fmt.Errorf("%w: %w", ErrNotSent, err)
 	}

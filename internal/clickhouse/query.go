@@ -47,6 +47,9 @@ func (e *Endpoint) Query(ctx context.Context, q Query) ([]byte, error) {
 	// header is not sent, and our own queries are harmless to repeat.
 	request.Header["Idempotency-Key"] = nil
 	_, body, err := e.do(request)
+	if q.As == nil {
+		e.noteAccount(err)
+	}
 	return body, err
 }
 

@@ -109,9 +109,11 @@ func fieldByKey(section reflect.Value, key string) (reflect.Value, bool) {
 }
 
 func keysOf(section reflect.Value) []string {
-	keys := make([]string, section.NumField())
-	for i := range keys {
-		keys[i] = section.Type().Field(i).Tag.Get("toml")
+	var keys []string
+	for field := range section.Type().Fields() {
+		if field.IsExported() { // the others come last
+			keys = append(keys, field.Tag.Get("toml"))
+		}
 	}
 	return keys
 }

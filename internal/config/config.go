@@ -22,6 +22,9 @@ type Config struct {
 	Log         Log         `toml:"log"`
 	Tables      []Table     `toml:"tables"`
 	Producers   []Producer  `toml:"producers"`
+
+	// flags are those that it was loaded with.
+	flags Flags
 }
 
 // Server is how producers and operators reach the proxy.

@@ -27,12 +27,15 @@ type Flags struct {
 	Listen     string
 	ClickHouse string
 	DataDir    string
+	// UnixSocket and NativeListen have no flag. They are for the sockets that systemd passes.
+	UnixSocket, NativeListen string
 }
 
 // Load reads the file, then environ (as from os.Environ), then the other flags, each overriding
 // the one before. It reads the files that hold secrets, and checks the result.
 func Load(flags Flags, environ []string) (*Config, error) {
 	c := Default()
+	c.flags = flags
 	if flags.File != "" {
 		values, err := readTOML(flags.File)
 		if err == nil {
@@ -105,6 +108,8 @@ func (c *Config) apply(l layer) error {
 func (f Flags) values() layer {
 	l := layer{}
 	l.put("server", "listen", f.Listen)
+	l.put("server", "unix_socket", f.UnixSocket)
+	l.put("server", "native_listen", f.NativeListen)
 	l.put("clickhouse", "url", f.ClickHouse)
 	l.put("storage", "dir", f.DataDir)
 	return l
@@ -187,14 +192,27 @@ func readText(file string) (string, error) {
 	return strings.TrimPrefix(string(data), "\ufeff"), nil
 }
 
-func (c *Config) readSecrets() error {
-	err := cmp.Or(
-		readSecret("clickhouse.password", &c.ClickHouse.Password, c.ClickHouse.PasswordFile),
-		readSecret("server.admin_token", &c.Server.AdminToken, c.Server.AdminTokenFile),
-	)
-	for i := range c.Producers {
-		p := &c.Producers[i]
-		err = cmp.Or(err, readSecret(fmt.Sprintf("producers[%d].token", i+1), &p.Token, p.TokenFile))
+// secretField is a key that has a twin which ends in _file.
+type secretField struct {
+	key   string
+	value *Secret
+	file  string
+}
+
+func (c *Config) secrets() []secretField {
+	all := []secretField{
+		{"clickhouse.password", &c.ClickHouse.Password, c.ClickHouse.PasswordFile},
+		{"server.admin_token", &c.Server.AdminToken, c.Server.AdminTokenFile},
+	}
+	for i, p := range c.Producers {
+		all = append(all, secretField{fmt.Sprintf("producers[%d].token", i+1), &c.Producers[i].Token, p.TokenFile})
+	}
+	return all
+}
+
+func (c *Config) readSecrets() (err error) {
+	for _, s := range c.secrets() {
+		err = cmp.Or(err, readSecret(s.key, s.value, s.file))
 	}
 	return err
 }

@@ -84,6 +84,13 @@ type Error struct {
 	BadRows []report.BadRow
 	// Quarantined means that the rows were kept.
 	Quarantined bool
+	// Shortage means that a limit which all callers share was reached. Text then holds nothing of the request.
+	Shortage bool
+}
+
+func asShortage(e *Error) *Error {
+	e.Shortage = true
+	return e
 }
 
 func (e *Error) Error() string { return e.Text }
@@ -152,7 +159,7 @@ func AsError(err error) *Error {
 	case errors.Is(err, budget.ErrTooLarge):
 		return TooLarge.Errorf("The request needs more memory than limits.max_in_flight allows one; send fewer rows at a time, or compress with a smaller window")
 	case errors.Is(err, budget.ErrBusy):
-		return Busy.Errorf("Other requests hold all the memory that limits.max_in_flight allows")
+		return asShortage(Busy.Errorf("Other requests hold all the memory that limits.max_in_flight allows"))
 	case errors.Is(err, budget.ErrSlowSender):
 		return Busy.Errorf("The body came slowly while other requests needed the memory or disk space that it held")
 	case errors.Is(err, body.ErrCutOff):
@@ -161,6 +168,8 @@ func AsError(err error) *Error {
 		return Corrupt.Errorf("%v", err)
 	case errors.Is(err, body.ErrUnsupported):
 		return UnknownEncoding.Errorf("%v", err)
+	case errors.Is(err, wal.ErrTooManyTables):
+		return asShortage(Full.Errorf("%v", err))
 	case isLogFull(err):
 		return Full.Errorf("%v", err)
 	case errors.Is(err, wal.ErrTooLarge):

@@ -43,5 +43,5 @@ func scratchError(err error) error {
 	if errors.Is(err, budget.ErrTooLarge) {
 		return TooLarge.Errorf("The body is too large for storage.max_disk, half of which is for bodies that are being received")
 	}
-	return Busy.Errorf("Other bodies that are being received hold their half of storage.max_disk")
+	return asShortage(Busy.Errorf("Other bodies that are being received hold their half of storage.max_disk"))
 }

@@ -2,6 +2,7 @@ package listen
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -11,6 +12,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/ClickHouse/ch-go/proto"
@@ -26,6 +28,9 @@ const (
 	maxLines = 1000
 
 	headsAreBusy = "Other requests with long heads hold their part of limits.max_in_flight"
+
+	// streamPath starts the paths of requests that may never end.
+	streamPath = "/v1/stream/"
 )
 
 // probes are answered on any connection.
@@ -34,9 +39,7 @@ var probes = []string{"/ping", "/healthz", "/readyz", "/metrics"}
 // httpListener takes the connections of a Limiter, with or without TLS around them.
 type httpListener struct {
 	net.Listener
-	memory        *budget.Memory
-	headerTimeout time.Duration
-	wrongPort     []byte
+	server *Server
 }
 
 func (l httpListener) Accept() (net.Conn, error) {
@@ -44,8 +47,8 @@ func (l httpListener) Accept() (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &httpConn{Conn: inner, listener: l, inHead: true}
-	c.share = l.memory.Heads.Share(&c.sender)
+	c := &httpConn{Conn: inner, server: l.server, inHead: true}
+	c.share = l.server.memory.Heads.Share(&c.sender)
 	if secure, ok := inner.(*tls.Conn); ok {
 		c.limited, _ = secure.NetConn().(*Conn)
 		return &httpsConn{c, secure}, nil
@@ -58,8 +61,10 @@ func (l httpListener) Accept() (net.Conn, error) {
 // handler sees it, so only the connection can do that in time.
 type httpConn struct {
 	net.Conn
-	limited  *Conn
-	listener httpListener
+	limited *Conn
+	server  *Server
+	// bufferSize is that of net/http's reader. A shorter read means that it holds bytes already.
+	bufferSize int
 
 	// length and lines count what has been read while inHead.
 	inHead        bool
@@ -68,7 +73,13 @@ type httpConn struct {
 	share  budget.Share
 	sender budget.Sender
 	isLong bool
+
+	// mu guards these two, and the deadline of a wait for a request.
+	mu                     sync.Mutex
+	waiting, deadlineMoved bool
 }
+
+func (c *httpConn) hasTLS() bool { return c.Conn != net.Conn(c.limited) }
 
 func (c *httpConn) Read(p []byte) (n int, err error) {
 	// net/http reads one byte to notice a caller who leaves. That is no wait for the sender.
@@ -81,13 +92,16 @@ func (c *httpConn) Read(p []byte) (n int, err error) {
 			return 0, &net.OpError{Op: "read", Err: err} // for which net/http adds no reply of its own
 		}
 	}
-	if c.isLong {
+	switch c.bufferSize = cmp.Or(c.bufferSize, len(p)); {
+	case c.isLong:
 		n, err = c.sender.Read(p)
-	} else {
+	case c.inHead && c.length == 0 && len(p) == c.bufferSize:
+		n, err = c.awaitRequest(p)
+	default:
 		n, err = c.Conn.Read(p)
 	}
 	if c.inHead && c.length == 0 && opensNative(p[:n]) {
-		_, _ = c.Conn.Write(c.listener.wrongPort) // fails only if the caller has left
+		_, _ = c.Write(wrongPort(c.server.opened)) // fails only if the caller has left
 		return 0, io.EOF
 	}
 	if c.inHead {
@@ -106,7 +120,7 @@ func (c *httpConn) chargeHead() error {
 	if c.isLong || c.headSize() <= budget.FreeHead {
 		return nil
 	}
-	if c.reserve(c.listener.memory.HeadShare(budget.LongestHead)) != nil {
+	if c.reserve(c.server.memory.HeadShare(budget.LongestHead)) != nil {
 		return c.refuse(http.StatusServiceUnavailable, proto.ErrTooManySimultaneousQueries, headsAreBusy)
 	}
 	return nil
@@ -118,7 +132,7 @@ func (c *httpConn) chargeRequest(r *http.Request) error {
 	if !c.isLong && size <= budget.FreeHead {
 		return nil
 	}
-	size = c.listener.memory.HeadShare(size + c.headSize() - int64(len(r.RequestURI)))
+	size = c.server.memory.HeadShare(size + c.headSize() - int64(len(r.RequestURI)))
 	c.share.Shrink(size)
 	return c.reserve(size)
 }
@@ -128,7 +142,7 @@ func (c *httpConn) reserve(size int64) error {
 		c.sender.Reset(c.Conn, c)
 		c.isLong = true
 	}
-	return c.share.Wait(context.Background(), size, c.listener.headerTimeout/2)
+	return c.share.Wait(context.Background(), size, c.server.http.ReadHeaderTimeout/2)
 }
 
 // refuse answers a head that will not be read to its end.
@@ -140,7 +154,7 @@ func (c *httpConn) refuse(status int, code proto.Error, text string) error {
 	if reply.Write(c.Conn) == nil {
 		_, _ = io.Copy(io.Discard, c.Conn) // closing on a caller who is still sending would lose the reply
 	}
-	_ = c.Conn.Close()
+	_ = c.Close()
 	return errors.New(text)
 }
 
@@ -159,7 +173,7 @@ func (c *httpConn) Interrupt() { _ = c.limited.Close() }
 
 // CloseWrite lets net/http end a reply cleanly while the caller is still sending.
 func (c *httpConn) CloseWrite() error {
-	if socket, ok := c.limited.Conn.(interface{ CloseWrite() error }); ok && c.Conn == net.Conn(c.limited) {
+	if socket, ok := c.limited.Conn.(interface{ CloseWrite() error }); ok && !c.hasTLS() {
 		return socket.CloseWrite()
 	}
 	return nil
@@ -173,11 +187,11 @@ type httpsConn struct {
 
 // ConnectionState is called once, before the first read. After a failed handshake that read fails.
 func (c *httpsConn) ConnectionState() tls.ConnectionState {
-	_ = c.SetDeadline(time.Now().Add(c.listener.headerTimeout))
+	_ = c.SetDeadline(time.Now().Add(c.server.http.ReadHeaderTimeout))
 	if plain, ok := errors.AsType[tls.RecordHeaderError](c.secure.Handshake()); ok && plain.Conn != nil {
 		reply := []byte("HTTP/1.0 400 Bad Request\r\n\r\nClient sent an HTTP request to an HTTPS server.\n")
 		if opensNative(plain.RecordHeader[:]) {
-			reply = c.listener.wrongPort
+			reply = wrongPort(c.server.opened)
 		}
 		_, _ = plain.Conn.Write(reply) // fails only if the caller has left
 	}
@@ -199,29 +213,42 @@ func withConn(ctx context.Context, conn net.Conn) context.Context {
 	return context.WithValue(ctx, connKey{}, asHTTP(conn))
 }
 
-// noteState runs on the connection's own goroutine, between its reads.
-func noteState(conn net.Conn, state http.ConnState) {
-	if state != http.StateIdle && state != http.StateClosed {
+// noteState runs between the connection's reads.
+func (s *Server) noteState(conn net.Conn, state http.ConnState) {
+	c := asHTTP(conn)
+	if state == http.StateIdle || state == http.StateClosed {
+		c.share.Shrink(0)
+		c.inHead, c.isLong, c.length, c.lines = true, false, 0, 0
+	}
+	if state == http.StateIdle || state == http.StateActive {
 		return
 	}
-	c := asHTTP(conn)
-	c.share.Shrink(0)
-	c.inHead, c.isLong, c.length, c.lines = true, false, 0, 0
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.conns[c] = (struct{}{}); state != http.StateNew {
+		delete(s.conns, c)
+	}
 }
 
 // withinLimits refuses a request whose connection is over the limit, or for whose head there is no room.
-func withinLimits(next http.Handler) http.Handler {
+func (s *Server) withinLimits(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		c, _ := r.Context().Value(connKey{}).(*httpConn)
 		c.inHead = false
 		// What net/http does after the handler waits only for the caller, so it counts as idle.
 		defer c.limited.End()
-		refusal := ""
+		var refusal string
 		if !c.limited.Begin() {
 			refusal = "All connections that limits.max_connections allows are busy"
 		} else if c.chargeRequest(r) != nil {
 			refusal = headsAreBusy
 		} else {
+			if c.hasTLS() && s.closesTLS.Load() {
+				w.Header().Set("Connection", "close")
+			}
+			if strings.HasPrefix(r.URL.Path, streamPath) {
+				c.limited.markEndless()
+			}
 			next.ServeHTTP(w, r)
 			return
 		}
@@ -231,6 +258,7 @@ func withinLimits(next http.Handler) http.Handler {
 			next.ServeHTTP(w, r)
 			return
 		}
+		s.lackedRoom(refusal)
 		_, _ = io.Copy(io.Discard, r.Body) // closing on a caller who is still sending would lose the reply
 		body := exception(w.Header(), proto.ErrTooManySimultaneousQueries, refusal)
 		w.WriteHeader(http.StatusServiceUnavailable)

@@ -1,7 +1,11 @@
 package listen
 
 import (
+	"context"
+	"maps"
+	"math"
 	"net"
+	"slices"
 	"sync"
 	"time"
 )
@@ -26,6 +30,8 @@ type Limiter struct {
 	// Spares become regular when there is room.
 	regular, spare map[*Conn]struct{}
 	reported       int
+	// requests numbers the calls of Begin.
+	requests uint64
 }
 
 // NewLimiter allows so many connections. grown, if set, is told now and then that there are more than ever before.
@@ -46,7 +52,11 @@ func (l limitedListener) Accept() (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Conn{Conn: inner, limiter: l.limiter, idleSince: time.Now(), isSpare: true}
+	c, ok := inner.(*Conn)
+	if !ok {
+		c = &Conn{Conn: inner}
+	}
+	c.limiter, c.idleSince, c.isSpare = l.limiter, time.Now(), true
 	l.limiter.add(c)
 	return c, nil
 }
@@ -110,9 +120,15 @@ func (l *Limiter) forget(c *Conn) {
 type Conn struct {
 	net.Conn
 	limiter *Limiter
+	// socket is where it came in, if that can hand it over.
+	socket *socket
+	// inherited means that the last program handed it over, with state.
+	inherited bool
+	state     []byte
 
 	// The Limiter's mutex guards these. idleSince is zero during a request.
 	idleSince       time.Time
+	request         uint64
 	isSpare, closed bool
 }
 
@@ -122,8 +138,29 @@ func (c *Conn) Begin() bool {
 	l := c.limiter
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	c.idleSince = time.Time{}
+	l.requests++
+	c.idleSince, c.request = time.Time{}, l.requests
 	return !c.closed && (!c.isSpare || l.makeRegular(c))
+}
+
+// markEndless keeps awaitRequests from waiting for the current request.
+func (c *Conn) markEndless() {
+	c.limiter.mu.Lock()
+	defer c.limiter.mu.Unlock()
+	c.request = math.MaxUint64
+}
+
+// awaitRequests returns when the requests that are under way have ended, or ctx has.
+func (l *Limiter) awaitRequests(ctx context.Context) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	last := l.requests
+	isEarlier := func(c *Conn) bool { return c.idleSince.IsZero() && c.request <= last }
+	for ctx.Err() == nil && slices.ContainsFunc(slices.Collect(maps.Keys(l.regular)), isEarlier) {
+		l.mu.Unlock()
+		time.Sleep(10 * time.Millisecond)
+		l.mu.Lock()
+	}
 }
 
 // End marks the end of a request.

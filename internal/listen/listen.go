@@ -8,12 +8,9 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
-	"fmt"
-	"io/fs"
 	"log/slog"
 	"net"
 	"net/http"
-	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -26,89 +23,82 @@ import (
 
 const idleTimeout = 2 * time.Minute
 
-// Server is the open listeners.
-type Server struct {
-	http      *http.Server
-	listeners []net.Listener
-	// native and nativeSocket are nil without server.native_listen.
-	native       Native
-	nativeSocket net.Listener
-	opened       config.Server
-	tls          atomic.Pointer[tls.Config]
-	failed       chan error
-	serving      sync.WaitGroup
+// Options are what a Server works with.
+type Options struct {
+	Config  *config.Config
+	Handler http.Handler
+	// Native is nil without server.native_listen.
+	Native Native
+	// Inherited may be nil.
+	Inherited Sockets
+	Limiter   *Limiter
+	Memory    *budget.Memory
+	// LackedRoom is told why a request was refused.
+	LackedRoom func(text string)
+	Log        zerolog.Logger
 }
 
-// Serve starts serving. TLS applies to the TCP addresses only. native is nil without server.native_listen.
-func Serve(cfg *config.Config, handler http.Handler, native Native, limiter *Limiter, memory *budget.Memory, log zerolog.Logger) (*Server, error) {
-	s := &Server{native: native, opened: cfg.Server, failed: make(chan error, 2), http: &http.Server{
-		Handler: withinLimits(handler), ConnContext: withConn, ConnState: noteState,
-		ReadHeaderTimeout: cfg.Limits.HeaderTimeout.Std(), IdleTimeout: idleTimeout, MaxHeaderBytes: budget.LongestHead,
-		ErrorLog: slog.NewLogLogger(zerolog.NewSlogHandler(log.Sample(&zerolog.BurstSampler{Burst: 5, Period: time.Minute})), slog.LevelWarn),
-	}}
-	if err := s.open(cfg, limiter); err != nil {
-		for _, listener := range s.listeners {
-			err = errors.Join(err, listener.Close())
-		}
+// Server is the open listeners.
+type Server struct {
+	http       *http.Server
+	native     Native
+	limiter    *Limiter
+	memory     *budget.Memory
+	lackedRoom func(string)
+	opened     config.Server
+	sockets    map[string]*socket
+	// listeners are the sockets for HTTP, with their limit and TLS.
+	listeners []net.Listener
+	tls       atomic.Pointer[tls.Config]
+	failed    chan error
+	serving   sync.WaitGroup
+	// closesTLS and leaving are the two stages of a restart in place.
+	closesTLS, leaving atomic.Bool
+
+	// mu is taken before that of an httpConn.
+	mu    sync.Mutex
+	conns map[*httpConn]struct{}
+}
+
+// Serve starts serving. TLS applies to the TCP addresses only.
+func Serve(o Options) (*Server, error) {
+	s := &Server{
+		native: o.Native, limiter: o.Limiter, memory: o.Memory, lackedRoom: o.LackedRoom, opened: o.Config.Server,
+		failed: make(chan error, 2), conns: map[*httpConn]struct{}{},
+	}
+	s.http = &http.Server{
+		Handler: s.withinLimits(o.Handler), ConnContext: withConn, ConnState: s.noteState,
+		ReadHeaderTimeout: o.Config.Limits.HeaderTimeout.Std(), IdleTimeout: idleTimeout, MaxHeaderBytes: budget.LongestHead,
+		ErrorLog: slog.NewLogLogger(zerolog.NewSlogHandler(o.Log.Sample(&zerolog.BurstSampler{Burst: 5, Period: time.Minute})), slog.LevelWarn),
+	}
+	secure, err := s.opened.TLS()
+	if err != nil {
 		return nil, err
 	}
-	if native != nil {
-		native.Start(s.nativeSocket)
+	s.tls.Store(secure)
+	if s.sockets, err = openSockets(addresses(s.opened), o.Inherited); err != nil {
+		return nil, err
 	}
-	for _, listener := range s.listeners {
+	if s.native != nil {
+		s.native.Start(s.sockets[nativeKey])
+	}
+	for _, key := range []string{httpKey, unixKey} {
+		if s.sockets[key] == nil {
+			continue
+		}
+		listener := s.limiter.Listener(s.sockets[key])
+		if secure != nil && key == httpKey {
+			current := func(*tls.ClientHelloInfo) (*tls.Config, error) { return s.tls.Load(), nil }
+			listener = tls.NewListener(listener, &tls.Config{GetConfigForClient: current})
+		}
+		s.listeners = append(s.listeners, listener)
 		s.serving.Go(func() {
-			if err := s.http.Serve(httpListener{listener, memory, cfg.Limits.HeaderTimeout.Std(), wrongPort(cfg.Server)}); !errors.Is(err, http.ErrServerClosed) {
+			if err := s.http.Serve(httpListener{listener, s}); !errors.Is(err, http.ErrServerClosed) && !errors.Is(err, net.ErrClosed) {
 				s.failed <- err
 			}
 		})
 	}
 	return s, nil
-}
-
-func (s *Server) open(cfg *config.Config, limiter *Limiter) error {
-	secure, err := cfg.Server.TLS()
-	if err != nil {
-		return err
-	}
-	s.tls.Store(secure)
-	if cfg.Server.Listen != "" {
-		listener, err := net.Listen("tcp", cfg.Server.Listen)
-		if err != nil {
-			return fmt.Errorf("server.listen: %w", err)
-		}
-		listener = limiter.Listener(listener)
-		if secure != nil {
-			current := func(*tls.ClientHelloInfo) (*tls.Config, error) { return s.tls.Load(), nil }
-			listener = tls.NewListener(listener, &tls.Config{GetConfigForClient: current})
-		}
-		s.listeners = append(s.listeners, listener)
-	}
-	if path := cfg.Server.UnixSocket; path != "" {
-		removeDeadSocket(path)
-		listener, err := net.Listen("unix", path)
-		if err != nil {
-			return fmt.Errorf("server.unix_socket: %w", err)
-		}
-		s.listeners = append(s.listeners, limiter.Listener(listener))
-	}
-	if s.native != nil {
-		if s.nativeSocket, err = net.Listen("tcp", cfg.Server.NativeListen); err != nil {
-			return fmt.Errorf("server.native_listen: %w", err)
-		}
-	}
-	return nil
-}
-
-// removeDeadSocket clears what a killed process left, and leaves any other file for Listen to report.
-func removeDeadSocket(path string) {
-	if info, err := os.Lstat(path); err != nil || info.Mode().Type() != fs.ModeSocket {
-		return
-	}
-	if conn, err := net.DialTimeout("unix", path, time.Second); err == nil {
-		_ = conn.Close()
-		return
-	}
-	_ = os.Remove(path)
 }
 
 // Addresses returns where the server listens.
@@ -117,7 +107,7 @@ func (s *Server) Addresses() (addresses []string) {
 		addresses = append(addresses, listener.Addr().String())
 	}
 	if s.native != nil {
-		addresses = append(addresses, s.nativeSocket.Addr().String()+" (native)")
+		addresses = append(addresses, s.sockets[nativeKey].Addr().String()+" (native)")
 	}
 	return addresses
 }
@@ -134,7 +124,7 @@ func (s *Server) Reload(cfg *config.Config) error {
 	}
 	if cfg.Server.Listen != s.opened.Listen || cfg.Server.NativeListen != s.opened.NativeListen ||
 		cfg.Server.UnixSocket != s.opened.UnixSocket || (secure == nil) != (s.tls.Load() == nil) {
-		return errors.New("changing server.listen, server.native_listen or server.unix_socket, or turning TLS on or off, takes a restart")
+		return errors.New("changing server.listen, server.native_listen or server.unix_socket, or turning TLS on or off, takes a restart: send SIGUSR2")
 	}
 	if s.native != nil {
 		if err := s.native.Reload(cfg); err != nil {

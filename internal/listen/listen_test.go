@@ -10,8 +10,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rs/zerolog"
-
 	"github.com/chproxy-wal/chproxy-wal/internal/budget"
 	"github.com/chproxy-wal/chproxy-wal/internal/config"
 	"github.com/chproxy-wal/chproxy-wal/internal/testing/chtest"
@@ -29,10 +27,10 @@ func newRig(t *testing.T, connections int) *rig {
 	t.Parallel()
 	r, cfg := &rig{t: t, memory: budget.NewMemory(int64(64 * config.MiB))}, config.Default()
 	cfg.Server.Listen, cfg.Limits.HeaderTimeout = "127.0.0.1:0", config.Duration(time.Minute)
-	server, err := Serve(cfg, http.HandlerFunc(func(_ http.ResponseWriter, req *http.Request) {
+	server, err := Serve(Options{Config: cfg, Handler: http.HandlerFunc(func(_ http.ResponseWriter, req *http.Request) {
 		r.served.Add(1)
 		_, _ = io.Copy(io.Discard, req.Body)
-	}), nil, NewLimiter(connections, nil), r.memory, zerolog.Nop())
+	}), Limiter: NewLimiter(connections, nil), Memory: r.memory, LackedRoom: func(string) {}})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -89,7 +89,7 @@ func (c *conn) serve() {
 			c.log.Error().Interface("panic", bug).Bytes("stack", debug.Stack()).Msg("a native connection failed")
 		}
 	}()
-	if err := c.handshake(); err != nil {
+	if err := c.begin(); err != nil {
 		c.ending = true
 		c.refuse(err, nil)
 	}
@@ -107,7 +107,11 @@ func (c *conn) serveRequest() (err error) {
 	} else {
 		err = c.awaitRequest(nil)
 	}
-	if c.setIdle(false); err != nil {
+	if c.setIdle(false); errors.Is(err, errIdle) {
+		c.handOver()
+		err = errGone
+	}
+	if err != nil {
 		return c.in.fail(err)
 	}
 	if !c.raw.Begin() {
@@ -135,7 +139,7 @@ func (c *conn) awaitRequest(r *relay) error {
 		code, err := c.peekCode()
 		switch {
 		case isKind(err, ingest.TooSlow):
-			return errGone
+			return errIdle
 		case err != nil:
 			return err
 		case r.isRunning() && (r.unparsed || code == proto.ClientCodePing):
@@ -194,6 +198,9 @@ func (c *conn) setReadDeadline(deadline time.Time) {
 
 // errGone ends a connection without an exception.
 var errGone error = ingest.CutOff.Errorf("The client has left")
+
+// errIdle means that no request came in time, and nothing of one has been read.
+var errIdle = errors.New("the client is idle")
 
 var errNoConnection error = ingest.Busy.Errorf("All connections that limits.max_connections allows are busy")
 
@@ -256,6 +263,9 @@ func (c *conn) refuse(err error, body *ingest.Body) {
 		return
 	}
 	e := ingest.AsError(err)
+	if e.Shortage || errors.Is(err, errNoConnection) {
+		c.metrics.LackedRoom(e.Text)
+	}
 	if e.Reason != "" {
 		var rows int
 		var sent int64

@@ -42,6 +42,7 @@ func Survey(ctx context.Context, proxies []*Client) Fleet {
 				members[i] = Member{URL: proxy.address, Verdict: Unreachable, Error: err.Error(), Err: err}
 			} else {
 				members[i] = Member{URL: proxy.address, Verdict: status.Verdict, Status: &status}
+				proxy.adaptCommands(status)
 			}
 			return nil
 		})
@@ -51,14 +52,24 @@ func Survey(ctx context.Context, proxies []*Client) Fleet {
 	return Fleet{members}
 }
 
-func severity(verdict string) int {
-	switch verdict {
-	case report.Healthy:
-		return 0
-	case report.Waiting:
-		return 1
-	case Unreachable:
-		return 3
+// adaptCommands makes the advice run where this command does, which may not be the proxy's host.
+func (c *Client) adaptCommands(status report.Status) {
+	troubles := slices.Clone(status.Troubles)
+	for _, table := range status.Tables {
+		troubles = append(troubles, table.Troubles...)
 	}
-	return 2
+	for _, trouble := range troubles {
+		for i, step := range trouble.Steps {
+			if step.Args != nil {
+				trouble.Steps[i].Command = report.Command(step.Args, c.Flags()...)
+			}
+		}
+	}
+}
+
+func severity(verdict string) int {
+	if verdict == Unreachable {
+		return report.Severity(report.Attention) + 1
+	}
+	return report.Severity(verdict)
 }

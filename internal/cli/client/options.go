@@ -8,9 +8,8 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
-	"net"
 	"os"
-	"path/filepath"
+	"slices"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/config"
 )
@@ -56,7 +55,7 @@ func (o *Options) complete() (err error) {
 		return o.readConfig()
 	}
 	if len(o.URL) == 0 {
-		o.URL = []string{"http://" + config.Default().Server.Listen}
+		o.URL = []string{config.Default().Server.URL()}
 	}
 	return nil
 }
@@ -69,28 +68,33 @@ func (o *Options) readConfig() error {
 	if o.User = cmp.Or(o.User, cfg.ClickHouse.User); o.User == cfg.ClickHouse.User {
 		o.Password = cmp.Or(o.Password, cfg.ClickHouse.Password.Reveal())
 	}
-	switch server := cfg.Server; {
-	case len(o.URL) > 0:
-	case server.Listen == "":
-		path, err := filepath.Abs(server.UnixSocket)
-		o.URL = []string{"unix://" + path}
-		return err
-	case server.TLSCertFile == "":
-		o.URL = []string{"http://" + reachable(server.Listen)}
-	default:
-		o.URL = []string{"https://" + reachable(server.Listen)}
-		o.trust, err = trustOnly(server.TLSCertFile)
+	if len(o.URL) == 0 {
+		o.URL = []string{cfg.Server.URL()}
+	}
+	if cfg.Server.TLSCertFile != "" && o.trust == nil && slices.Equal(o.URL, []string{cfg.Server.URL()}) {
+		o.trust, err = trustOnly(cfg.Server.TLSCertFile)
 	}
 	return err
 }
 
-// reachable turns an address that stands for every interface into one that can be called.
-func reachable(listen string) string {
-	host, port, _ := net.SplitHostPort(listen) // the configuration has checked it
-	if host == "" || net.ParseIP(host).IsUnspecified() {
-		host = "127.0.0.1"
+// Flags returns those that give another command the same proxy and caller. Secrets are left to the environment.
+func (c *Client) Flags() (flags []string) {
+	add := func(flag, value, variable string) {
+		if value != "" && value != os.Getenv(variable) {
+			flags = append(flags, flag, value)
+		}
 	}
-	return net.JoinHostPort(host, port)
+	o := c.options
+	add("--config", o.Config, "CHPROXY_WAL_CONFIG")
+	if o.Config != "" || os.Getenv("CHPROXY_WAL_URL") != "" || c.address != config.Default().Server.URL() {
+		add("--url", c.address, "CHPROXY_WAL_URL")
+	}
+	if o.User != "default" {
+		add("--user", o.User, "CHPROXY_WAL_CLICKHOUSE_USER")
+	}
+	add("--password-file", o.PasswordFile, "CHPROXY_WAL_CLICKHOUSE_PASSWORD_FILE")
+	add("--ca-file", o.CAFile, "CHPROXY_WAL_CA_FILE")
+	return flags
 }
 
 func trustAuthorities(file string) (*tls.Config, error) {

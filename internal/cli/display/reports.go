@@ -17,14 +17,22 @@ import (
 // With errors, it adds each table's errors by code and its risks.
 func Status(w io.Writer, s report.Status, most int, errors bool) {
 	Line(w, "%s: %s", strings.ToUpper(s.Verdict), s.Summary)
+	for _, trouble := range s.Troubles {
+		if len(trouble.Tables) == 0 {
+			Grid(w, stepNotes(trouble))
+		}
+	}
 	Line(w, "")
 	var facts [][]string
 	for _, e := range s.Endpoints {
-		if e.Up {
+		switch {
+		case !e.Up:
+			facts = append(facts, []string{"ClickHouse", e.URL + " has been down for " + seconds(s.Time.Sub(e.Since).Seconds())}, []string{"", e.Error})
+		case e.AccountError != "":
+			facts = append(facts, []string{"ClickHouse", e.URL + " refuses the proxy's account"}, []string{"", e.AccountError})
+		default:
 			facts = append(facts, []string{"ClickHouse", e.URL + " is up"})
-			continue
 		}
-		facts = append(facts, []string{"ClickHouse", e.URL + " has been down for " + seconds(s.Time.Sub(e.Since).Seconds())}, []string{"", e.Error})
 	}
 	facts = append(facts, protocolFacts(s.Protocols)...)
 	disk := Bytes(s.Disk.UsedBytes) + " of " + Bytes(s.Disk.MaxBytes) + " used, " + Bytes(s.Disk.FreeBytes) + " free on the filesystem"
@@ -42,6 +50,8 @@ func Status(w io.Writer, s report.Status, most int, errors bool) {
 		state := t.Verdict
 		if t.Paused {
 			state += ", paused"
+		} else if t.Activity == report.CatchingUp {
+			state += ", catching up"
 		}
 		rows = append(rows, []string{t.Table, state, rowsCell(t.PendingRows, t.PendingUncounted), Bytes(t.PendingBytes), seconds(t.OldestSeconds),
 			rowsCell(t.DeliveredRows, t.DeliveredUncounted), rowsCell(t.QuarantinedRows, t.QuarantinedUncounted), t.Guarantee})
@@ -101,6 +111,14 @@ func rowsCell(rows, uncounted int64) string {
 	return RowsAnd(rows, uncounted)
 }
 
+// stepNotes gives each command a line of its own, so that it can be copied whole.
+func stepNotes(trouble report.Trouble) (notes [][]string) {
+	for _, step := range trouble.Steps {
+		notes = append(notes, []string{"  do", step.Text + ":"}, []string{"", "  " + step.Command})
+	}
+	return notes
+}
+
 func tableNotes(t report.Table, errors bool) (notes [][]string) {
 	note := func(label, text string) {
 		if text != "" {
@@ -108,7 +126,13 @@ func tableNotes(t report.Table, errors bool) (notes [][]string) {
 		}
 	}
 	note("why", t.LastError)
-	note("do", t.Advice)
+	for _, trouble := range t.Troubles {
+		note("what", trouble.Problem)
+		notes = append(notes, stepNotes(trouble)...)
+	}
+	if t.Troubles == nil { // from an older proxy
+		note("do", t.Advice)
+	}
 	if t.PossibleDuplicates > 0 {
 		note("note", Count(t.PossibleDuplicates, "shipment", "shipments")+" may have been stored twice")
 	}

@@ -6,6 +6,7 @@ package metrics
 
 import (
 	"net/http"
+	"sync/atomic"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
@@ -37,6 +38,7 @@ type Metrics struct {
 	SkippedFields                   prometheus.Counter
 	// HTTP and Native count requests by how they came.
 	HTTP, Native Protocol
+	shortage     atomic.Pointer[shortage]
 
 	AckSeconds, FsyncSeconds, DeliverySeconds prometheus.Observer
 	// Retries has the label code: an exception code, or 0.

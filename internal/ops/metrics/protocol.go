@@ -2,6 +2,7 @@ package metrics
 
 import (
 	"sync/atomic"
+	"time"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/ops/report"
 )
@@ -36,6 +37,23 @@ func (p *Protocol) Refused(reason Reason, rows int, bytes int64) {
 	p.metrics.refusedRequests.WithLabelValues(string(reason)).Inc()
 	p.metrics.refusedRows.WithLabelValues(string(reason)).Add(float64(rows))
 	p.metrics.refusedBytes.WithLabelValues(string(reason)).Add(float64(max(bytes, 0)))
+}
+
+// LackedRoom notes that a request was refused for one of the limits that all callers share. The text
+// names the limit, and holds nothing of the request.
+func (m *Metrics) LackedRoom(text string) { m.shortage.Store(&shortage{text, time.Now()}) }
+
+type shortage struct {
+	text string
+	time time.Time
+}
+
+// Shortage returns the text of the latest LackedRoom if that came within the period, or else "".
+func (m *Metrics) Shortage(period time.Duration) string {
+	if s := m.shortage.Load(); s != nil && time.Since(s.time) < period {
+		return s.text
+	}
+	return ""
 }
 
 // WatchEndpoints says that the protocol is served, and where its queries go.

@@ -13,12 +13,24 @@ const (
 
 // The verdicts on a table or on the whole proxy, best first.
 const (
-	// Healthy means that rows flow.
+	// Healthy means that nothing was seen to keep rows from being accepted and delivered.
 	Healthy = "healthy"
 	// Waiting means that rows are safe on disk and will ship when an outage or a pause ends.
 	Waiting = "waiting"
-	// Attention means that an operator must act: there is quarantine, or intake is refused.
+	// Attention means that an operator must act.
 	Attention = "attention"
+)
+
+// What delivery is doing, in a table or in the whole proxy.
+const (
+	// Idle means that nothing is pending, and nothing was confirmed lately.
+	Idle = "idle"
+	// Flowing means that rows leave about as they come.
+	Flowing = "flowing"
+	// CatchingUp means that a backlog is being delivered.
+	CatchingUp = "catching-up"
+	// Held means that rows are pending and do not leave.
+	Held = "held"
 )
 
 // Status is the reply of GET /v1/status.
@@ -27,13 +39,24 @@ type Status struct {
 	Time    time.Time `json:"time"`
 	Started time.Time `json:"started"`
 	Verdict string    `json:"verdict"`
-	// Summary says in one sentence what is wrong and what to do about it.
-	Summary   string     `json:"summary"`
+	// Summary says what delivery is doing, or else names every trouble.
+	Summary string `json:"summary"`
+	Delivery
+	// Troubles come worst first.
+	Troubles []Trouble `json:"troubles"`
+
 	Disk      Disk       `json:"disk"`
 	Endpoints []Endpoint `json:"endpoints"`
 	Protocols []Protocol `json:"protocols"`
 	// Tables come worst first.
 	Tables []Table `json:"tables"`
+}
+
+// Delivery says how rows are leaving.
+type Delivery struct {
+	Activity string `json:"activity"`
+	// CatchUpSeconds is how long a backlog will last at the rate at which it has shrunk so far, or 0 if that is not known.
+	CatchUpSeconds float64 `json:"catch_up_seconds"`
 }
 
 // Protocol counts the requests that came by "http" or "native" since the process started.
@@ -66,6 +89,8 @@ type Endpoint struct {
 	Up    bool      `json:"up"`
 	Since time.Time `json:"since"`
 	Error string    `json:"error"`
+	// AccountError is set while the server refuses the proxy's own account.
+	AccountError string `json:"account_error"`
 }
 
 // Table is one queue. Totals count from the start of the process; accepted and delivered bytes
@@ -73,9 +98,11 @@ type Endpoint struct {
 type Table struct {
 	Table   string `json:"table"`
 	Verdict string `json:"verdict"`
-	// Advice says what to do about a verdict other than Healthy.
-	Advice string `json:"advice"`
-	Paused bool   `json:"paused"`
+	// Advice is the Troubles as one text.
+	Advice   string    `json:"advice"`
+	Troubles []Trouble `json:"troubles"`
+	Delivery
+	Paused bool `json:"paused"`
 	// Full means that the table's own quota refuses inserts.
 	Full bool `json:"full"`
 

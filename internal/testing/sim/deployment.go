@@ -90,7 +90,7 @@ func newDeployment(d dice) deployment {
 	// A run has only some kinds of fault, so that each of them comes often and none hides another.
 	for len(dep.faults) == 0 {
 		for _, f := range faults {
-			if d.oneIn(3) && !(f.spoilsTokens && dep.tokensIntact) {
+			if d.oneIn(3) && (!f.spoilsTokens || !dep.tokensIntact) {
 				dep.faults = append(dep.faults, f)
 			}
 		}
