@@ -153,6 +153,7 @@ paths:
       summary: Ship now, and wait until all earlier acks are confirmed or in quarantine
       parameters:
         - {name: timeout, in: query, schema: {type: string, default: 30s}}
+        - {name: table, in: query, schema: {type: string}, description: "Only this table, as t or db.t."}
       responses:
         "200":
           description: Done.
@@ -328,17 +329,43 @@ components:
     Status:
       description: The proxy at one moment.
       type: object
-      required: [version, time, started, verdict, summary, disk, endpoints, protocols, tables]
+      allOf: [{$ref: "#/components/schemas/Delivery"}]
+      required: [version, time, started, verdict, summary, troubles, disk, endpoints, protocols, tables]
       properties:
         version: {type: string}
         time: {type: string, format: date-time}
         started: {type: string, format: date-time}
-        verdict: {type: string, enum: [healthy, waiting, attention], description: "The worst of the tables and the disk."}
-        summary: {type: string, description: "What is wrong and what to do, in one sentence."}
+        verdict: {type: string, enum: [healthy, waiting, attention], description: "That of the worst trouble."}
+        summary: {type: string, description: "What delivery is doing, or else every trouble."}
+        troubles: {type: array, items: {$ref: "#/components/schemas/Trouble"}, description: "Worst first."}
         disk: {$ref: "#/components/schemas/Disk"}
         endpoints: {type: array, items: {$ref: "#/components/schemas/Endpoint"}}
         protocols: {type: array, items: {$ref: "#/components/schemas/Protocol"}}
         tables: {type: array, items: {$ref: "#/components/schemas/Table"}, description: "Worst first."}
+    Delivery:
+      description: How rows are leaving.
+      type: object
+      required: [activity, catch_up_seconds]
+      properties:
+        activity: {type: string, enum: [idle, flowing, catching-up, held]}
+        catch_up_seconds: {type: number, description: "How long the backlog will last at the rate at which it has shrunk, or 0 if that is not known."}
+    Trouble:
+      description: One thing that keeps rows from being accepted or delivered.
+      type: object
+      required: [verdict, tables, problem, steps]
+      properties:
+        verdict: {type: string, enum: [healthy, waiting, attention], description: "Healthy if it does no harm yet."}
+        tables: {type: array, items: {type: string}, description: "Empty if it is about the whole proxy."}
+        problem: {type: string}
+        steps: {type: array, items: {$ref: "#/components/schemas/Step"}}
+    Step:
+      description: Something that an operator can do about a trouble.
+      type: object
+      required: [text, command]
+      properties:
+        text: {type: string}
+        command: {type: string, description: "Runs as it is, on the proxy's host."}
+        args: {type: array, items: {type: string}, description: "Those of a command that calls the proxy, without the flags that find it."}
     Protocol:
       description: The requests that came by one protocol since the process started.
       type: object
@@ -363,23 +390,26 @@ components:
     Endpoint:
       description: One ClickHouse server.
       type: object
-      required: [url, up, since, error]
+      required: [url, up, since, error, account_error]
       properties:
         url: {type: string}
         up: {type: boolean}
         since: {type: string, format: date-time}
         error: {type: string}
+        account_error: {type: string, description: "Set while the server refuses the proxy's own account."}
     Table:
       description: One queue. Totals count from the start of the process. Accepted and delivered bytes are uncompressed, all others are bytes on disk.
       type: object
-      required: [table, verdict, advice, paused, full, pending_rows, pending_bytes, pending_segments,
+      allOf: [{$ref: "#/components/schemas/Delivery"}]
+      required: [table, verdict, advice, troubles, paused, full, pending_rows, pending_bytes, pending_segments,
         oldest_pending_seconds, quarantined_rows, quarantined_bytes, damaged_bytes, accepted_rows, accepted_bytes,
         delivered_rows, delivered_bytes, set_aside_rows, set_aside_bytes, possible_duplicates, guarantee, risks,
         last_error, errors, pending_uncounted, quarantined_uncounted, delivered_uncounted, accepted_requests, verbatim, unmerged]
       properties:
         table: {type: string}
         verdict: {type: string, enum: [healthy, waiting, attention]}
-        advice: {type: string, description: "What to do about a verdict other than healthy."}
+        advice: {type: string, description: "The troubles as one text."}
+        troubles: {type: array, items: {$ref: "#/components/schemas/Trouble"}}
         paused: {type: boolean}
         full: {type: boolean, description: "The table's own quota refuses inserts."}
         pending_rows: {type: integer, format: int64}

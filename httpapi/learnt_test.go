@@ -145,14 +145,10 @@ func TestLearningFollowsShippingAndLeavesAnIdleServerAlone(t *testing.T) {
 
 func TestOnlyWritableTablesAreLearntAndDDLOutdatesThem(t *testing.T) {
 	t.Parallel()
-	db := chtest.NewDatabase(t)
+	db, account := &chtest.Database{Server: chtest.Private(t, ""), Name: "loading"}, chtest.Loader
+	db.Server.SQL("CREATE DATABASE loading")
 	db.Create("read_only", "id UInt64")
 	db.Create("`t 2`", "id UInt64")
-	account := chtest.Account{User: db.Name + "_writer", Password: "secret"}
-	db.SQL("CREATE USER " + account.User + " IDENTIFIED BY 'secret'")
-	t.Cleanup(func() { db.For(t).SQL("DROP USER " + account.User) })
-	db.SQL("GRANT SELECT ON " + db.Name + ".* TO " + account.User)
-	db.SQL("GRANT INSERT, DROP TABLE ON " + db.Name + ".t* TO " + account.User)
 	r := learningRigOn(t, db, "CHPROXY_WAL_CLICKHOUSE_USER="+account.User, "CHPROXY_WAL_CLICKHOUSE_PASSWORD="+account.Password)
 	r.Account = account
 	r.AwaitLearnt(db.Name + ".t 2")

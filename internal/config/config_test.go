@@ -31,6 +31,7 @@ func mustLoad(t *testing.T, flags Flags, environ ...string) *Config {
 	if err != nil {
 		t.Fatal(err)
 	}
+	c.flags = Flags{} // so that only the values are compared
 	return c
 }
 

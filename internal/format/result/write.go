@@ -36,7 +36,7 @@ func (t *Table) Write(format string, revision int) (body []byte, contentType str
 		}
 		return b.Buf, binaryContent
 	case "TSKV":
-		return t.lines(nil, t.Rows, layout{"", "\t", "\n", "%s=", tabText, tabText}), tabContent
+		return t.lines(nil, t.Rows, layout{"", "\t", "\n", "%s=", tskvName, tabText}), tabContent
 	case "JSONEachRow":
 		return t.lines(nil, t.Rows, layout{"{", ",", "}\n", "%s:", jsonText, jsonText}), "application/x-ndjson; charset=UTF-8"
 	case "JSON":
@@ -113,6 +113,7 @@ func (t *Table) document(l layout) []byte {
 
 var (
 	tabText     = strings.NewReplacer(`\`, `\\`, `'`, `\'`, "\t", `\t`, "\n", `\n`, "\r", `\r`, "\b", `\b`, "\f", `\f`, "\x00", `\0`).Replace
+	tskvName    = strings.NewReplacer(`\`, `\\`, "=", `\=`, "\t", `\t`, "\n", `\n`, "\r", `\r`, "\b", `\b`, "\f", `\f`, "\x00", `\0`).Replace
 	jsonEscapes = func() *strings.Replacer {
 		pairs := []string{`\`, `\\`, `"`, `\"`, "/", `\/`, "\t", `\t`, "\n", `\n`, "\r", `\r`, "\b", `\b`, "\f", `\f`, "\u2028", `\u2028`, "\u2029", `\u2029`}
 		for c := range ' ' {

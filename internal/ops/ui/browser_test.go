@@ -6,9 +6,11 @@ import (
 	"bufio"
 	"cmp"
 	"encoding/json"
+	"flag"
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -130,6 +132,34 @@ func (b *browser) click(within, label string) {
 	b.t.Helper()
 	b.waitFor(within+" button", label)
 	b.eval(`[...document.querySelectorAll(%q)].find((e) => e.innerText === %q).click()`, within+" button", label)
+}
+
+// doubleClick presses twice where the button is, with time between for the page to change.
+func (b *browser) doubleClick(within, label string) {
+	b.t.Helper()
+	b.waitFor(within+" button", label)
+	var at struct{ X, Y float64 }
+	check(b.t, json.Unmarshal([]byte(b.eval(`{ const e = [...document.querySelectorAll(%q)].find((e) => e.innerText === %q);
+		e.scrollIntoView({block: 'center'}); const {x, y} = e.getBoundingClientRect(); ({x: x + 20, y: y + 10}) }`, within+" button", label)), &at))
+	for count := 1; count <= 2; count++ {
+		for _, kind := range []string{"mouseMoved", "mousePressed", "mouseReleased"} {
+			b.call("Input.dispatchMouseEvent", `{"type": %q, "x": %f, "y": %f, "button": "left", "clickCount": %d}`, kind, at.X, at.Y, count)
+		}
+		time.Sleep(300 * time.Millisecond)
+	}
+}
+
+func (b *browser) resize(width, height int) {
+	b.call("Emulation.setDeviceMetricsOverride", `{"width": %d, "height": %d, "deviceScaleFactor": 1, "mobile": %v}`, width, height, width < 600)
+}
+
+var screenshots = flag.String("screenshots", "", "a directory for pictures of the page")
+
+// screenshot is for a person to look at.
+func (b *browser) screenshot(name string) {
+	if *screenshots != "" {
+		check(b.t, os.WriteFile(filepath.Join(*screenshots, name+".png"), b.call("Page.captureScreenshot", `{}`).Data, 0o600))
+	}
 }
 
 func (b *browser) fill(selector, text string) {

@@ -33,8 +33,12 @@ func TestAnOperatorsNight(t *testing.T) {
 		page.click("#sign-in", "Sign in")
 	}
 	signIn("wrong")
-	page.waitFor("#sign-in-error", "Refused")
+	page.waitFor("#sign-in-error", "Wrong user, password or token")
+	proxy.Stop()
 	signIn(chtest.Writer.Password)
+	page.waitFor("#verdict", "cannot be reached")
+	proxy.Start()
+	insert("0\tz\n")
 	page.waitFor("#verdict", "Healthy")
 	page.waitFor("#tables", markup)
 	page.click("#shipments", "Parts")
@@ -45,6 +49,8 @@ func TestAnOperatorsNight(t *testing.T) {
 	insert("2\tb\n3\tc\n")
 	page.waitFor("#verdict", "Waiting")
 	page.waitFor("#endpoints", "ClickHouse down")
+	page.waitFor(".figure.waiting .scale", "peak 2 rows")
+	page.waitFor(".figure.waiting .scale", "s ago")
 	page.waitFor(".figure.waiting strong", "2")
 	link.Up()
 	page.click("#verdict", "Flush now")
@@ -62,7 +68,7 @@ func TestAnOperatorsNight(t *testing.T) {
 	page.click("dialog", "Close")
 	page.click("#quarantine tr:nth-child(2)", "Inspect")
 	page.click("dialog", "Drop…")
-	page.waitFor("dialog", "for good")
+	page.waitFor("dialog", "Drop 1 row of "+db.Name+"."+markup+" for good")
 	page.click("dialog", "Drop")
 	page.waitFor("#toast", "1 row dropped")
 
@@ -75,7 +81,7 @@ func TestAnOperatorsNight(t *testing.T) {
 	page.click("dialog", "Replay")
 	page.waitFor("#quarantine", "Nothing is in quarantine")
 	proxy.Flush()
-	if got := db.SQL("SELECT arraySort(groupArray(id)) FROM " + table); got != "[1,2,3,4]" {
+	if got := db.SQL("SELECT arraySort(groupArray(id)) FROM " + table); got != "[0,1,2,3,4]" {
 		t.Errorf("the table holds %s", got)
 	}
 

@@ -89,6 +89,9 @@ type Link struct {
 	t       testing.TB
 	address string
 
+	// relaying is read-locked while ClickHouse has a request of the link's.
+	relaying sync.RWMutex
+
 	mu        sync.Mutex
 	upstream  string
 	server    *http.Server // nil while down
@@ -242,6 +245,13 @@ func (l *Link) decide(s Seen) (Fate, <-chan struct{}) {
 	return hook(s), release
 }
 
+// Between runs f at a time when ClickHouse has none of the link's requests.
+func (l *Link) Between(f func()) {
+	l.relaying.Lock()
+	defer l.relaying.Unlock()
+	f()
+}
+
 func (l *Link) relay(w http.ResponseWriter, r *http.Request) {
 	reply := l.answer(r)
 	if reply.Status == 0 {
@@ -282,7 +292,9 @@ func (l *Link) answer(r *http.Request) Reply {
 	if fate.StripURL {
 		r.URL.RawQuery = ""
 	}
+	l.relaying.RLock()
 	reply := Do(l.target(), Request{Method: r.Method, Path: r.URL.RequestURI(), Header: endToEnd(r.Header), Body: string(body)})
+	l.relaying.RUnlock()
 	if fate.HangAfter && !released() || fate.LoseReply {
 		return Reply{}
 	}
@@ -299,6 +311,8 @@ func (l *Link) answer(r *http.Request) Reply {
 
 // cut promises ClickHouse the whole body and sends a part. It returns when the server is done with it.
 func (l *Link) cut(r *http.Request, body []byte, at int) {
+	l.relaying.RLock()
+	defer l.relaying.RUnlock()
 	host := strings.TrimPrefix(l.target(), "http://")
 	conn, err := net.Dial("tcp", host)
 	if err != nil {

@@ -36,6 +36,8 @@ type ProxyOptions struct {
 	Env []string
 	// Tags are build tags.
 	Tags []string
+	// Program is a path to run in place of Binary's.
+	Program string
 }
 
 // Proxy is the real binary as a process. It is killed when the test ends, and a failed test
@@ -104,7 +106,7 @@ func (p *Proxy) Spawn() {
 		}
 		environ = append(environ, "CHPROXY_WAL_SERVER_NATIVE_LISTEN="+p.NativeAddress, "CHPROXY_WAL_CLICKHOUSE_NATIVE_ADDRESS="+p.Native)
 	}
-	run, err := spawn(p.log, append(environ, p.Env...), Binary(p.t, p.Tags...), args...)
+	run, err := spawn(p.log, append(environ, p.Env...), cmp.Or(p.Program, Binary(p.t, p.Tags...)), args...)
 	must(p.t, err)
 	p.run = run
 }

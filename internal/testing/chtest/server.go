@@ -30,6 +30,8 @@ var (
 	Inserter = Account{"inserter", "inserter-password"}
 	// Reader may only select.
 	Reader = Account{"reader", "reader-password"}
+	// Loader may read the database loading, and insert into or drop its tables whose names start with t.
+	Loader = Account{"loader", "loader-password"}
 	// Tenant may only insert id and s into grants.allowed, has grants as its default database, and
 	// has a profile with a parse setting and a constraint of its own.
 	Tenant = Account{"tenant", "tenant-password"}

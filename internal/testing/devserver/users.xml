@@ -32,6 +32,12 @@
       <profile>default</profile>
       <grants><query>GRANT SELECT ON *.*</query></grants>
     </reader>
+    <loader>
+      <password>loader-password</password>
+      <networks><ip>127.0.0.0/8</ip></networks>
+      <profile>default</profile>
+      <grants><query>GRANT SELECT ON loading.*</query><query>GRANT INSERT, DROP TABLE ON loading.t*</query></grants>
+    </loader>
     <tenant>
       <password>tenant-password</password>
       <networks><ip>127.0.0.0/8</ip></networks>

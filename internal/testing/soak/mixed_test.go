@@ -100,9 +100,11 @@ func mixFaults(t *testing.T, seed uint64, length time.Duration) {
 }
 
 func (s *storm) deck() []func() string {
-	alter := func(widen bool, tables ...*table) string {
+	alter := func(widen bool, tables ...*table) (change string) {
 		table := pick(s.dice, tables)
-		return table.name + ": " + table.alter(widen)
+		// An INSERT that runs through a DROP COLUMN leaves a part on which the server's next mutation fails.
+		s.link.Between(func() { change = table.alter(widen) })
+		return table.name + ": " + change
 	}
 	var growing, shrinking []*table
 	for _, table := range s.tables {

@@ -1,153 +1,121 @@
-// Polls the proxy, and carries out what the operator asks.
+// Polls the proxy, draws its replies, and hands clicks to the actions.
 
+import { actions } from './actions.js';
 import * as api from './api.js';
-import { button, h, present, render } from './dom.js';
+import { drawDialog, toast } from './dialog.js';
+import { $, render } from './dom.js';
 import { figures, record } from './figures.js';
-import { clock, plural } from './format.js';
+import { restoreFocus } from './focus.js';
+import { clock, sentence } from './format.js';
+import { filter, matching, state } from './state.js';
 import * as views from './views.js';
 
 const pollMilliseconds = 1000;
-const recentShipments = 12;
+const doubleClick = { milliseconds: 700, pixels: 10 };
 
-const $ = (id) => document.getElementById(id);
-
-// What the page shows. `asked` numbers the refreshes, so that a slow one cannot undo a later one.
-const state = { status: null, entries: [], shipments: [], asked: 0, shown: 0 };
+// Refreshes are numbered, so that a slow one cannot undo a later one.
+let asked = 0;
+let shown = 0;
 
 async function refresh() {
-  const turn = ++state.asked;
+  const turn = ++asked;
   const get = (route, params) => api.call('GET', [route], params, 5000);
   const segment = $('segment').value.trim();
-  // The proxy cannot filter shipments by a part of a name, so ask for more and filter here.
-  const limit = $('filter').value ? 0 : recentShipments;
+  // One more than is shown tells whether there are more.
+  const search = { segment, search: segment ? '' : filter(), limit: state.limits.shipments + 1 };
   let show;
   try {
-    const [status, quarantine, history] = await Promise.all([get('status'), get('quarantine'), get('shipments', { segment, limit })]);
+    const [status, { entries }, history] = await Promise.all([get('status'), get('quarantine'), get('shipments', search)]);
     show = () => {
-      Object.assign(state, { status, entries: quarantine.entries ?? [], shipments: history.shipments ?? [] });
-      status.tables ??= [];
+      Object.assign(state, { status, entries: entries ?? [], history });
       record(status);
       draw();
     };
   } catch (error) {
     show = () => (error.status === 401 || error.status === 403 ? askToSignIn(error) : drawUnreachable(error));
   }
-  if (turn < state.shown) return;
-  state.shown = turn;
+  if (turn < shown) return;
+  shown = turn;
   show();
 }
 
+let places = new Map();
+
+// While the pointer is over the tables they keep their places, so that a click hits the one that was aimed at.
+function inOrder(tables) {
+  if (!$('tables').matches(':hover')) places = new Map(tables.map((t, i) => [t.table, i]));
+  return tables.toSorted((a, b) => (places.get(a.table) ?? places.size) - (places.get(b.table) ?? places.size));
+}
+
 function draw() {
-  const { status } = state;
-  const filter = $('filter').value.trim().toLowerCase();
-  const matching = (list) => list.filter((item) => item.table.toLowerCase().includes(filter));
+  const { status, limits } = state;
+  const tables = matching(inOrder(status.tables));
+  const entries = matching(state.entries);
   document.title = `${views.verdicts[status.verdict].title} · chproxy-wal`;
   $('about').textContent = `${status.version} on ${location.host}, started ${clock(status.started)}`;
   $('sign-in').hidden = true;
   $('sign-out').hidden = !api.signedIn();
   $('dashboard').hidden = false;
   $('dashboard').classList.remove('stale');
+  $('replay-all').hidden = !entries.some(views.safeToReplay);
   render($('verdict'), views.verdict(status));
+  render($('links'), views.links(tables, entries));
   render($('figures'), figures(status));
   render($('endpoints'), views.endpoints(status));
-  render($('tables'), views.tables(matching(status.tables), status.endpoints, filter));
-  render($('quarantine'), views.quarantine(matching(state.entries)));
-  render($('shipments'), views.shipments(matching(state.shipments).slice(0, recentShipments), filter || $('segment').value));
+  render($('tables'), views.tables(tables, limits.tables, status.endpoints, filter()));
+  render($('quarantine'), views.quarantine(entries, limits.quarantine, filter()));
+  render($('shipments'), views.shipments(state.history, limits.shipments, filter() || $('segment').value.trim()));
+  drawDialog();
+  restoreFocus();
 }
 
 function drawUnreachable(error) {
   document.title = 'No answer · chproxy-wal';
+  $('sign-in-error').textContent = '';
   $('dashboard').classList.add('stale');
-  const age = state.status ? ` The figures below are from ${clock(state.status.time)}.` : '';
-  render($('verdict'), views.banner('attention', 'The proxy does not answer', `${error.message}.${age}`));
+  const age = $('dashboard').hidden ? '' : ` The figures below are from ${clock(state.status.time)}.`;
+  render($('verdict'), views.banner('attention', 'The proxy does not answer', views.plain(`${sentence(error.message)} The page keeps trying.${age}`)));
 }
 
 function askToSignIn(error) {
+  const wrong = api.signedIn() ? 'Wrong user, password or token.' : '';
   document.title = 'Sign in · chproxy-wal';
-  $('sign-in-error').textContent = api.signedIn() || error.status === 403 ? `Refused: ${error.message}.` : '';
+  $('sign-in-error').textContent = error.status === 403 ? sentence(error.message) : wrong;
   api.signOut();
   render($('verdict'));
   $('dialog').close();
   $('dashboard').hidden = $('sign-out').hidden = true;
   $('sign-in').hidden = false;
-  $('sign-in').elements.user.focus();
+  $('sign-in').elements[wrong ? 'secret' : 'user'].focus();
 }
 
-function openDialog(title, content, ...buttons) {
-  $('dialog').replaceChildren(...present([
-    h('h2', { id: 'dialog-title' }, title), content, h('p.error', { id: 'dialog-error', role: 'alert' }),
-    h('footer', buttons, button('Close', 'close')),
-  ]));
-  if (!$('dialog').open) $('dialog').showModal();
-  $('dialog').querySelector('footer').lastChild.focus();
+let lastClick;
+
+// The first click may have moved another button under the pointer. One by the keyboard has no detail.
+function repeatsLastClick(click) {
+  const last = lastClick;
+  lastClick = click;
+  return click.detail > 1 || (click.detail === 1 && last && click.timeStamp - last.timeStamp < doubleClick.milliseconds
+    && Math.hypot(click.clientX - last.clientX, click.clientY - last.clientY) < doubleClick.pixels);
 }
 
-let toastTimer;
-function toast(text) {
-  $('dialog').close();
-  Object.assign($('toast'), { textContent: text, hidden: false });
-  clearTimeout(toastTimer);
-  toastTimer = setTimeout(() => { $('toast').hidden = true; }, 8000);
-}
+// Not the button's disabled, which would take the focus from it.
+const running = new Set();
 
-const actions = {
-  close: () => $('dialog').close(),
-  signOut: api.signOut,
-  async flush() {
-    await api.call('POST', ['flush'], { timeout: '10s' });
-    toast('Every row acknowledged so far is confirmed or in quarantine.');
-  },
-  async pause(table) {
-    await api.call('POST', ['tables', table, 'pause']);
-    toast(`Shipping to ${table} is paused. Inserts are still accepted.`);
-  },
-  async resume(table) {
-    await api.call('POST', ['tables', table, 'resume']);
-    toast(`Shipping to ${table} has resumed.`);
-  },
-  showTable: (name) => openDialog(name, views.tableDetail(state.status.tables.find((t) => t.table === name))),
-  async showShipment(queryID) {
-    const known = state.shipments.find((s) => s.query_id === queryID);
-    const { shipments } = await api.call('GET', ['shipments'], { table: known.table, segment: known.segment, parts: 1 });
-    openDialog(`Shipment to ${known.table}`, views.shipmentDetail(shipments?.find((s) => s.query_id === queryID) ?? known));
-  },
-  async showEntry(id) {
-    const entry = await api.call('GET', ['quarantine', id]);
-    openDialog(`In quarantine for ${entry.table}`, views.entryDetail(entry),
-      button('Drop…', 'askToDrop', id, '.danger'), button('Export', 'export', id),
-      views.replayable(entry) && button('Replay', 'replay', id, '.primary'));
-  },
-  async replay(id) {
-    const typed = $('dialog').open ? $('rename').value : '';
-    const renames = typed.split(',').map((pair) => ['rename', pair.trim()]).filter(([, pair]) => pair);
-    const moved = await api.call('POST', ['quarantine', id, 'replay'], renames);
-    toast(moved.entries ? `${plural(moved.rows, 'row')} queued again. What is still refused comes back to quarantine.` : 'That entry is gone already.');
-  },
-  async export(id) {
-    const reply = await api.request('GET', ['quarantine', id, 'export'], [], 600_000);
-    const href = URL.createObjectURL(await reply.blob());
-    h('a', { href, download: `quarantine-${id}.txt` }).click();
-    setTimeout(() => URL.revokeObjectURL(href), 60_000);
-  },
-  askToDrop: (id) => openDialog('Drop this entry for good?',
-    h('p', 'This may be the only copy of its rows. Export it first if you might need them.'), button('Drop', 'drop', id, '.danger')),
-  async drop(id) {
-    const moved = await api.call('DELETE', ['quarantine', id]);
-    toast(`${plural(moved.rows, 'row')} dropped.`);
-  },
-};
-
-document.addEventListener('click', async ({ target }) => {
-  const { action, subject } = target.dataset;
-  if (!action) return;
-  target.disabled = true;
+document.addEventListener('click', async (click) => {
+  const { action, subject } = click.target.dataset;
+  const key = `${action} ${subject}`;
+  if (!action || repeatsLastClick(click) || running.has(key)) return;
+  running.add(key);
+  document.body.classList.add('busy');
   try {
     await actions[action](subject);
   } catch (error) {
-    if ($('dialog').open) $('dialog-error').textContent = error.message;
-    else toast(`That failed: ${error.message}`);
+    if ($('dialog').open) $('dialog-error').textContent = sentence(error.message);
+    else toast(`That failed. ${sentence(error.message)}`);
   }
-  target.disabled = false;
+  running.delete(key);
+  document.body.classList.toggle('busy', running.size > 0);
   refresh();
 });
 
@@ -163,7 +131,7 @@ for (const id of ['filter', 'segment']) $(id).addEventListener('input', refresh)
 
 async function poll() {
   try {
-    if ($('sign-in').hidden) await refresh();
+    if ($('sign-in').hidden || api.signedIn()) await refresh();
   } finally {
     setTimeout(poll, pollMilliseconds);
   }

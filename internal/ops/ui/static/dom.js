@@ -1,5 +1,7 @@
 // Elements are built from nodes and never from markup, so any string is only ever text.
 
+export const $ = (id) => document.getElementById(id);
+
 const svgTags = new Set(['svg', 'path', 'rect']);
 
 // h('td.number', {title: '…'}, child, …). The attributes are optional; false children are skipped.
@@ -37,7 +39,9 @@ export const button = (label, action, subject = '', kind = '') =>
 
 export const pill = (tone, label) => h(tone ? `span.pill.${tone}` : 'span.pill', label);
 
-// A heading that starts with # stands over numbers.
-export const table = (headings, rows) => h('table',
-  h('thead', h('tr', headings.map((text) => (text[0] === '#' ? h('th.number', text.slice(1)) : h('th', text))))),
-  h('tbody', rows));
+// A heading that starts with # stands over numbers. On a narrow screen each cell shows its own.
+export function table(headings, rows) {
+  const body = h('tbody', rows);
+  for (const cell of body.querySelectorAll('td:not([colspan])')) cell.dataset.label = headings[cell.cellIndex].replace('#', '');
+  return h('table', h('thead', h('tr', headings.map((text) => (text[0] === '#' ? h('th.number', text.slice(1)) : h('th', text))))), body);
+}

@@ -1,6 +1,13 @@
 export const count = (n) => Math.round(n).toLocaleString('en-US');
 
-export const plural = (n, word) => `${count(n)} ${word}${n === 1 ? '' : 's'}`;
+export const plural = (n, one, many = `${one}s`) => `${count(n)} ${n === 1 ? one : many}`;
+
+// A request that nobody has parsed stands for one row, whatever it holds.
+export const rowsText = (rows, uncounted = 0) => [
+  (rows > uncounted || !uncounted) && plural(rows - uncounted, 'row'), uncounted > 0 && plural(uncounted, 'uncounted request'),
+].filter(Boolean).join(' and ');
+
+export const sentence = (text) => `${text[0].toUpperCase()}${text.slice(1)}${text.endsWith('.') ? '' : '.'}`;
 
 export function bytes(n) {
   const units = ['B', 'KiB', 'MiB', 'GiB', 'TiB', 'PiB'];
