@@ -1,4 +1,4 @@
-# The proxy beside ClickHouse, published on loopback only. docs/deploy.md has a first insert.
+# The proxy beside ClickHouse, published on loopback only.
 services:
   clickhouse:
     image: clickhouse/clickhouse-server:${CLICKHOUSE_VERSION:-latest}

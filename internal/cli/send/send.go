@@ -29,8 +29,8 @@ import (
 const (
 	// firstContact is how long a proxy that has never answered is tried: the URL may be wrong.
 	firstContact = 10 * time.Second
-	// replyPatience bounds the wait for a reply's head. After it a stream may be quiet for ever.
-	replyPatience = time.Minute
+	// replyTimeout bounds the wait for a reply's head. After it a stream may be quiet for ever.
+	replyTimeout = time.Minute
 	longestPause  = 2 * time.Second
 )
 
@@ -194,9 +194,9 @@ func (t *transfer) attempt(ctx context.Context) error {
 	// net/http returns from a failed request only when the body's Read does.
 	context.AfterFunc(ctx, func() { _ = body.Close() })
 
-	impatience := time.AfterFunc(replyPatience, cancel)
+	deadline := time.AfterFunc(replyTimeout, cancel)
 	reply, err := t.Client.Do(ctx, http.MethodPost, "/v1/stream/"+url.PathEscape(t.Table), t.params(body), body)
-	impatience.Stop()
+	deadline.Stop()
 	if _, answered := errors.AsType[*client.Error](err); answered {
 		t.reached = true
 		return err

@@ -180,7 +180,7 @@ func testPhone(t *testing.T, r *rig) {
 	r.waitFor("#tables .advice", "UNKNOWN_TABLE")
 	r.waitFor("#quarantine", "Constraint")
 	r.screenshot("phone")
-	outside := r.eval(`[...document.querySelectorAll('main *')].filter((e) => e.getBoundingClientRect().right > 375).map((e) => e.outerHTML.slice(0, 80))`)
+	outside := r.eval(`[...document.querySelectorAll('body *')].filter((e) => e.getBoundingClientRect().right > 375).map((e) => e.outerHTML.slice(0, 80))`)
 	if outside != "[]" {
 		t.Errorf("off the screen are %s", outside)
 	}

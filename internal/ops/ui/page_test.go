@@ -49,7 +49,7 @@ func TestAnOperatorsNight(t *testing.T) {
 	insert("2\tb\n3\tc\n")
 	page.waitFor("#verdict", "Waiting")
 	page.waitFor("#endpoints", "ClickHouse down")
-	page.waitFor(".figure.waiting .scale", "peak 2 rows")
+	page.waitFor(".figure.waiting .scale", "peak 2")
 	page.waitFor(".figure.waiting .scale", "s ago")
 	page.waitFor(".figure.waiting strong", "2")
 	link.Up()

@@ -85,7 +85,7 @@ func (l *ledger) produce(t *testing.T, proxy *chtest.Proxy, seed uint64, mix tra
 			for inventing.Err() == nil {
 				b := l.invent(d, mix)
 				if !insist(t.Context(), proxy, b) && t.Context().Err() == nil {
-					t.Errorf("%s was neither taken nor refused in %s", b, sendPatience)
+					t.Errorf("%s was neither taken nor refused in %s", b, sendTimeout)
 					return
 				}
 				if b.kept {
@@ -107,11 +107,11 @@ func (l *ledger) produce(t *testing.T, proxy *chtest.Proxy, seed uint64, mix tra
 	return stop
 }
 
-const sendPatience = 3 * time.Minute
+const sendTimeout = 3 * time.Minute
 
 // insist retries a batch, and reports whether it got a final reply.
 func insist(ctx context.Context, proxy *chtest.Proxy, b *batch) bool {
-	ctx, cancel := context.WithTimeout(ctx, sendPatience)
+	ctx, cancel := context.WithTimeout(ctx, sendTimeout)
 	defer cancel()
 	for request := b.request(); !b.note(proxy.Do(request)); time.Sleep(30 * time.Millisecond) {
 		if ctx.Err() != nil {

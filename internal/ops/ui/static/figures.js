@@ -29,14 +29,14 @@ export function record(status) {
   samples.push({ ...now, ...rates });
 }
 
-function chart(field, unit) {
+function chart(field) {
   const last = samples.at(-1);
   const shown = Math.max(30, between(samples[0].time, last.time));
   const peak = Math.max(...samples.map((s) => s[field]));
   const points = samples.map((s) => [100 - (100 * between(s.time, last.time)) / shown, 40 - (38 * s[field]) / (peak || 1)]);
   const line = `M${points.map(([x, y]) => `${x.toFixed(2)} ${y.toFixed(2)}`).join('L')}`;
   return h('div.chart',
-    h('small.scale', `peak ${perSecond(peak).replace(/\.0$/, '')} ${unit}`),
+    h('small.scale', `peak ${perSecond(peak).replace(/\.0$/, '')}`),
     h('svg', { viewBox: '0 0 100 40', preserveAspectRatio: 'none', 'aria-hidden': 'true' },
       h('path.axis', { d: 'M0 2H100M0 40H100' }),
       h('path.area', { d: `${line}V40H${points[0][0].toFixed(2)}Z` }),
@@ -60,9 +60,9 @@ export function figures(status) {
   const share = disk.used_bytes / (disk.max_bytes || 1);
   const pressure = (disk.used_bytes - disk.retained_bytes) / (disk.max_bytes || 1);
   return [
-    card('accent', 'Intake', perSecond(now.intake), 'rows/s', chart('intake', 'rows/s'), `${count(now.accepted)} acknowledged since the start`),
-    card('healthy', 'Delivery', perSecond(now.delivery), 'rows/s', chart('delivery', 'rows/s'), `${count(now.delivered)} confirmed since the start`),
-    card('waiting', 'Backlog', count(now.backlog), 'rows', chart('backlog', 'rows'),
+    card('accent', 'Intake', perSecond(now.intake), 'rows/s', chart('intake'), `${count(now.accepted)} acknowledged since the start`),
+    card('healthy', 'Delivery', perSecond(now.delivery), 'rows/s', chart('delivery'), `${count(now.delivered)} confirmed since the start`),
+    card('waiting', 'Backlog', count(now.backlog), now.backlog === 1 ? 'row' : 'rows', chart('backlog'),
       now.backlog ? `${bytes(sum(status, 'pending_bytes'))}, the oldest for ${span(oldest)}` : 'Nothing is pending'),
     card(disk.error || pressure > 0.8 ? 'attention' : 'accent', 'Disk', bytes(disk.used_bytes), `of ${bytes(disk.max_bytes)}`, gauge(share),
       disk.error || `${bytes(disk.free_bytes)} free on the filesystem`),
