@@ -57,19 +57,19 @@ func answerTrial(cfg *config.Config, held listen.Sockets) error {
 }
 
 // try returns why the binary and the configuration on disk cannot take over the directory, or nil.
-func (self program) try(ctx context.Context, held listen.Sockets, dir string) error {
+func (binary program) try(ctx context.Context, held listen.Sockets, dir string) error {
 	ctx, cancel := context.WithTimeout(ctx, trialTimeout)
 	defer cancel()
 	var answer, complaint bytes.Buffer
-	child := exec.CommandContext(ctx, string(self), slices.Concat(os.Args[1:], []string{"--trial"})...)
+	child := exec.CommandContext(ctx, string(binary), slices.Concat(os.Args[1:], []string{"--trial"})...)
 	child.Env, child.Stdout, child.Stderr, child.WaitDelay = append(os.Environ(), held.Variable()), &answer, &complaint, time.Second
 	err := child.Run()
 	nextDir, passed := strings.CutPrefix(answer.String(), trialPassed)
 	switch {
 	case err != nil:
-		return fmt.Errorf("trying %s: %w: %.1000s", self, err, bytes.TrimSpace(complaint.Bytes()))
+		return fmt.Errorf("trying %s: %w: %.1000s", binary, err, bytes.TrimSpace(complaint.Bytes()))
 	case !passed:
-		return fmt.Errorf("%s does not answer as chproxy-wal would", self)
+		return fmt.Errorf("%s does not answer as chproxy-wal would", binary)
 	case !isSameFile(dir, nextDir):
 		return errors.New("storage.dir has changed, which would leave the pending rows behind; stop the proxy, and move or drain the directory")
 	}
@@ -83,10 +83,10 @@ func isSameFile(a, b string) bool {
 }
 
 // prepareRestart does all that can be done while requests are still served.
-func (p *proxy) prepareRestart(self program) error {
+func (p *proxy) prepareRestart(binary program) error {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	defer stop()
-	if err := self.try(ctx, p.server.Sockets(), p.started.Storage.Dir); err != nil {
+	if err := binary.try(ctx, p.server.Sockets(), p.started.Storage.Dir); err != nil {
 		return err
 	}
 	p.log.Info().Int64("pending_rows", p.pendingRows()).Msg("restarting in place")
@@ -112,11 +112,11 @@ func (p *proxy) handOver() (listen.Sockets, error) {
 }
 
 // replace returns only if the exec fails, or with nil if the proxy was told to stop meanwhile.
-func (self program) replace(sockets listen.Sockets, received signals) error {
+func (binary program) replace(sockets listen.Sockets, received signals) error {
 	// These stay ignored through the exec, and would else kill a program that does not listen for them yet.
 	signal.Ignore(syscall.SIGHUP, syscall.SIGUSR2)
 	if signal.Stop(received.stop); len(received.stop) > 0 {
 		return nil
 	}
-	return syscall.Exec(string(self), os.Args, append(os.Environ(), sockets.Variable()))
+	return syscall.Exec(string(binary), os.Args, append(os.Environ(), sockets.Variable()))
 }

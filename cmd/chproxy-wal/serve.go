@@ -66,19 +66,19 @@ func (c *serveCommand) Run() error {
 	if c.Trial {
 		return answerTrial(cfg, sockets)
 	}
-	self := findProgram()
+	binary := findProgram()
 	for {
 		p, err := startProxy(cfg, sockets)
 		if err != nil {
 			return err
 		}
-		if restart, err := p.serve(flags, self, received); !restart {
+		if restart, err := p.serve(flags, binary, received); !restart {
 			return errors.Join(err, p.shutDown(received.stop))
 		}
 		if sockets, err = p.handOver(); err != nil {
 			return err
 		}
-		if err = self.replace(sockets, received); err == nil {
+		if err = binary.replace(sockets, received); err == nil {
 			return nil
 		}
 		p.log.Error().Err(err).Msg("the new binary could not be run; the old one goes on")
@@ -88,7 +88,7 @@ func (c *serveCommand) Run() error {
 }
 
 // serve returns when the proxy is to stop, or is ready for a restart in place.
-func (p *proxy) serve(flags config.Flags, self program, received signals) (restart bool, err error) {
+func (p *proxy) serve(flags config.Flags, binary program, received signals) (restart bool, err error) {
 	files := time.NewTicker(lookAtFilesEvery)
 	defer files.Stop()
 	notify(daemon.SdNotifyReady)
@@ -106,7 +106,7 @@ func (p *proxy) serve(flags config.Flags, self program, received signals) (resta
 			notify(daemon.SdNotifyReady)
 		case <-received.restart:
 			notify(daemon.SdNotifyReloading + "\n" + daemon.SdNotifyMonotonicUsec())
-			if err := p.prepareRestart(self); err != nil {
+			if err := p.prepareRestart(binary); err != nil {
 				p.log.Error().Err(err).Msg("not restarted; the old binary and configuration go on")
 				notify(daemon.SdNotifyReady)
 			} else if len(received.stop) == 0 {

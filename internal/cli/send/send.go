@@ -31,7 +31,7 @@ const (
 	firstContact = 10 * time.Second
 	// replyTimeout bounds the wait for a reply's head. After it a stream may be quiet for ever.
 	replyTimeout = time.Minute
-	longestPause  = 2 * time.Second
+	longestPause = 2 * time.Second
 )
 
 // Sender sends inputs to one table.

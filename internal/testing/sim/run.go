@@ -1,17 +1,3 @@
-// Package sim runs the real ingest, wal, catalog and shipper in virtual time, on a disk in memory and
-// against a model cluster, while things go wrong. A judge then holds what happened against the promises.
-//
-//	deployment.go  what a seed makes of the cluster, its tables and the configuration
-//	producer.go    who writes, and the operator who replays quarantine
-//	reload.go      who truncates a table and loads it again under the same key
-//	faults.go      what goes wrong; traps.go has a fault wait for its moment
-//	proxy.go       the process, its crashes and its restarts
-//	history.go     all that the judge may know
-//	judge.go       the invariants
-//
-// A seed fixes the deployment, the kinds of fault and every die. It does not fix the order of
-// goroutines or the jitter of backoff, so a failure may take several tries to repeat.
-// docs/testing.md says how to run it and how to extend it.
 package sim
 
 import (

@@ -2,8 +2,8 @@
 // depends on: tokens and their windows, blocks, partitions, views, shards, replicas, the server's
 // logs, and the settings that steer them. Every column is a UInt64.
 //
-// It answers from what it is sent, and knows nothing of the shipper. contract_test.go holds it to
-// a real server, and docs/testing.md lists the rules that no test server can show.
+// It answers from what it is sent, and knows nothing of the shipper. rules_test.go holds it to
+// a real server, and docs/guarantees.md lists the rules that no test server can show.
 //
 // Everything is safe for concurrent use. Time passes by time.Sleep, never under a lock, so it suits
 // testing/synctest.
