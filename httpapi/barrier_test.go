@@ -101,6 +101,19 @@ func TestAStatementWaitsForTheTablesThatItInvolvesAndNoOthers(t *testing.T) {
 	}
 }
 
+func TestQueuedValuesCallAFunctionAsItWasAtTheirAck(t *testing.T) {
+	r := newRig(t, patient)
+	function := r.db.Name + "_f"
+	t.Cleanup(func() { r.db.SQL("DROP FUNCTION IF EXISTS " + function) })
+	for _, text := range []string{
+		"CREATE FUNCTION $f AS x -> x + 1", "INSERT INTO t VALUES ($f(0), '')",
+		"CREATE OR REPLACE FUNCTION $f AS x -> x + 2", "INSERT INTO t VALUES ($f(10), '')", "DROP FUNCTION $f",
+	} {
+		r.post(strings.ReplaceAll(text, "$f", function)).MustOK(t)
+	}
+	r.hasIDs(1, 12)
+}
+
 func TestConcurrentBarriersShareInserts(t *testing.T) {
 	r := newRig(t, "")
 	const clients = 8
@@ -139,6 +152,9 @@ func TestBehindRowsThatCannotLeaveOnlyWhatWouldChangeThemIsRefused(t *testing.T)
 	}
 	// A user learns of no table that its statement does not lead to.
 	goesAhead(t, r.Do(chtest.Request{Header: chtest.Writer.Header(), Body: "SELECT count() FROM system.parts"}), "*")
+	goesAhead(t, r.as(chtest.Writer, "SELECT count() FROM merge('"+r.db.Name+"', '.')"), "*")
+	goesAhead(t, r.as(chtest.Writer, "SELECT count() FROM "+r.table), r.table)
+	refused(t, r.as(chtest.Writer, "DROP DATABASE "+r.db.Name), 503, 210, "a table that it may involve")
 
 	r.Do(chtest.Request{Path: "/v1/tables/" + r.table + "/pause"}).MustOK(t)
 	goesAhead(t, r.post("EXCHANGE TABLES u AND t"), r.table)

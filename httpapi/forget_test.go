@@ -83,13 +83,28 @@ func TestKeysFollowTheirTable(t *testing.T) {
 	}
 }
 
+func TestADeleteForgetsTheKeysOfATableThatHasNoWindow(t *testing.T) {
+	r := newRig(t, "")
+	r.db.SQL("CREATE TABLE plain (id UInt64, s String) ENGINE = MergeTree ORDER BY id")
+	r.remembers("plain")
+	for _, text := range []string{"DELETE FROM plain WHERE 1", "ALTER TABLE plain DELETE WHERE 1 SETTINGS mutations_sync = 1"} {
+		r.post(text).MustOK(t)
+		r.remembers("plain")
+		r.holds("SELECT id FROM plain ORDER BY id", "(1),(2)")
+	}
+	if r.post("ALTER TABLE plain UPDATE s = 'x' WHERE 1").MustOK(t); !r.remembers("plain") {
+		t.Error("an UPDATE has made it forget")
+	}
+}
+
 func TestKeysDoNotOutliveDDLThatBypassesTheProxy(t *testing.T) {
 	r := newRig(t, "")
 	r.db.Create("u", "id UInt64, s String")
 	r.db.SQL("INSERT INTO u VALUES (9, '')")
 	r.remembers("t")
 	for i, text := range []string{"OPTIMIZE TABLE t", "TRUNCATE t", "EXCHANGE TABLES t AND u"} {
-		r.Flush()
+		// An UPDATE cannot explain an empty table.
+		r.post("ALTER TABLE t UPDATE s = '' WHERE 0").MustOK(t)
 		if r.db.SQL(text); r.remembers("t") != (i == 0) {
 			t.Errorf("after %s it remembers: %t", text, i != 0)
 		}

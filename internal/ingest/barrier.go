@@ -204,10 +204,16 @@ func (s *Statement) createsMissing(ctx context.Context, o overtaken) bool {
 
 // nameOf returns "*" for a table that the caller may not know of.
 func (s *Statement) nameOf(o overtaken) string {
-	if s.who.kind == account || s.checked && o.known {
+	// The graph is read with our rights, so a pattern would let any user list the tables that have rows queued.
+	guesses := slices.ContainsFunc(s.effects.Targets, isWildcard) || slices.ContainsFunc(s.effects.Sources, isWildcard)
+	if s.who.kind == account || s.checked && o.known && !guesses {
 		return o.Table().String()
 	}
 	return "*"
+}
+
+func isWildcard(name statement.Name) bool {
+	return name.Pattern || name.AnyDatabase || name.Table == ""
 }
 
 // Pending names the tables whose earlier rows are still queued, so that the statement goes ahead

@@ -142,12 +142,16 @@ func (c *Core) checkIdentity(ctx context.Context, table segment.Table, w *tableW
 
 // doubtKeys records, before the statement is sent, whose keys it may outdate.
 func (s *Statement) doubtKeys(ctx context.Context) (err error) {
-	if !s.effects.ForgetsTokens || s.core.scopes.IsEmpty() {
+	e := &s.effects
+	if !e.ForgetsTokens && !e.Deletes || s.core.scopes.IsEmpty() {
 		return nil
 	}
 	// A caller who is not checked causes no write. Its statement can hardly run, and settleKeys covers the rest.
 	if err := s.checkCaller(); err != nil || !s.checked {
 		return err
+	}
+	if e.ForgetsTokens = e.ForgetsTokens || !s.serverKeepsTokens(ctx); !e.ForgetsTokens {
+		return nil
 	}
 	graph, reach := s.reach(ctx)
 	tables := s.targetTables()
@@ -155,11 +159,22 @@ func (s *Statement) doubtKeys(ctx context.Context) (err error) {
 	if graph == nil {
 		feeds = s.lastFedTarget
 	}
-	if named := tables.Also; !graph.AreViews(s.effects.Targets, s.database) {
+	if named := tables.Also; !graph.AreViews(e.Targets, s.database) {
 		tables.Also = func(table segment.Table) bool { return named(table) || feeds(table) }
 	}
 	s.keys, err = s.core.scopes.Begin(tables)
 	return err
+}
+
+// serverKeepsTokens reports whether the table of a DELETE surely has a deduplication window. Without
+// one the server would store the deleted rows if they came again, so our keys must not drop them.
+func (s *Statement) serverKeepsTokens(ctx context.Context) bool {
+	table, exact := depends.Exact(s.effects.Targets[0], s.database)
+	if !exact || s.effects.UnknownTargets {
+		return false
+	}
+	schema, err := s.core.catalog.Lookup(ctx, table)
+	return err == nil && len(schema.Sinks) > 0 && schema.Sinks[0].Window > 0
 }
 
 // lastFedTarget reports whether a table's rows went to one that the statement names, by its last
@@ -208,7 +223,7 @@ func (s *Statement) settleKeys(ran, succeeded bool) {
 		if err == nil {
 			err = s.keys.Commit(s.moves(succeeded))
 		}
-	case succeeded && e.Order == statement.Changes && !e.Inserts:
+	case succeeded && e.Deletes:
 		for _, name := range e.Targets {
 			if table, exact := depends.Exact(name, s.database); exact && c.scopes.Salt(table) != "" {
 				c.watch(table).mutated.Store(true)

@@ -12,7 +12,7 @@ const maxArguments = 3
 // of arguments that come before it.
 var tableArguments = map[string]int{
 	"remote": 1, "remotesecure": 1, "cluster": 1, "clusterallreplicas": 1, "distributed": 1,
-	"buffer": 0, "alias": 0, "merge": 0,
+	"buffer": 0, "alias": 0, "merge": 0, "loop": 0,
 }
 
 // endCall takes the tables that a call's arguments name.
@@ -21,6 +21,11 @@ func (s *surveyor) endCall(call frame) {
 	found := len(s.Sources)
 	switch skip, takesTable := tableArguments[call.function]; {
 	case call.query:
+	case takesTable && slices.ContainsFunc(arguments, s.isAlias), lookUp.MatchString(call.function) && s.isAlias(arguments[0]):
+		s.UnknownSources = true
+	case call.function == "format" && arguments[0].plain() && strings.EqualFold(arguments[0].path[0], "Values"):
+		// Its data may hold a subquery.
+		s.UnknownSources = true
 	case call.function == "merge":
 		s.merge(arguments)
 	case takesTable:
@@ -37,6 +42,11 @@ func (s *surveyor) endCall(call frame) {
 	if s.intoFunction && len(s.outer) == 0 {
 		s.Targets, s.intoFunction = append(s.Targets, s.Sources[found:]...), false
 	}
+}
+
+// isAlias reports whether an argument that looks like a table's name may stand for an expression.
+func (s *surveyor) isAlias(a argument) bool {
+	return a.plain() && !a.isString && len(a.path) == 1 && s.aliases[a.path[0]]
 }
 
 // merge reads ([database,] pattern).

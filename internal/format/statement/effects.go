@@ -59,6 +59,8 @@ type Effects struct {
 	Creates, Alters, Removes bool
 	// ForgetsTokens means that the server may forget the deduplication tokens of the targets.
 	ForgetsTokens bool
+	// Deletes means that it may delete rows of the targets, and leaves their tokens.
+	Deletes bool
 	// Moves are set, in order, if they are all that the statement does.
 	Moves []Move
 	// Revokes means that it may take rights from an account, or change its settings.
@@ -134,6 +136,11 @@ func (s *surveyor) head() {
 	switch s.take(); s.verb {
 	case "EXPLAIN":
 		s.Order = Reads
+	case "EXISTS":
+		// Before a bracket it is the operator, in a SELECT that leaves out its keyword.
+		if s.peek().isSign('(') {
+			s.Order = Reads
+		}
 	case "WATCH", "CHECK":
 		if !s.keyword("GRANT") {
 			s.Order = Reads
@@ -149,7 +156,7 @@ func (s *surveyor) head() {
 		s.keyword("INTO")
 		s.insertInto()
 	case "DELETE", "UPDATE":
-		s.Order = Changes
+		s.Order, s.Deletes = Changes, s.verb == "DELETE"
 		s.keyword("FROM")
 		s.target()
 	case "OPTIMIZE":
@@ -214,10 +221,14 @@ func (s *surveyor) onCluster() {
 func (s *surveyor) changeOfRights() { s.Order, s.UnknownSources, s.Revokes = Mends, true, true }
 
 // other is for DDL on what is no table: accounts, functions, indexes, named collections.
-func (s *surveyor) other() {
+// ends means that it may drop or replace the object.
+func (s *surveyor) other(ends bool) {
 	switch {
 	case s.keyword("FUNCTION"):
-		s.DefinesFunction = true
+		if s.DefinesFunction = true; ends {
+			// Queued Values of any table may call it, and are evaluated only at delivery.
+			s.Order, s.UnknownSources = Mends, true
+		}
 	case s.verb != "CREATE" && s.anyKeyword("USER", "ROLE", "SETTINGS", "PROFILE"):
 		s.changeOfRights()
 	}
@@ -264,7 +275,7 @@ func (s *surveyor) drop() {
 			s.target()
 		}
 	default:
-		s.other()
+		s.other(true)
 		return
 	}
 	s.Order, s.Removes, s.ForgetsTokens = Changes, true, s.verb == "DROP"
@@ -293,7 +304,7 @@ func (s *surveyor) rename() {
 
 func (s *surveyor) alter() {
 	if !s.keyword("TABLE") {
-		s.other()
+		s.other(true)
 		return
 	}
 	s.Order = Mends
@@ -328,7 +339,7 @@ func (s *surveyor) alterCommand() {
 			s.Order = Changes
 		}
 	default:
-		s.Order = Changes
+		s.Order, s.Deletes = Changes, s.Deletes || verb.is("DELETE")
 		s.ForgetsTokens = s.ForgetsTokens || !column && slices.ContainsFunc([]string{"DROP", "DETACH", "REPLACE", "MOVE"}, verb.is)
 	}
 }
@@ -359,7 +370,7 @@ func (s *surveyor) create() {
 		s.target()
 		s.DefinesView = !feeds
 	default:
-		s.other()
+		s.other(replaces)
 		return
 	}
 	s.Creates = true

@@ -21,7 +21,7 @@ var (
 	tableless = regexp.MustCompile(`(?i)^(numbers(_mt)?|zeros(_mt)?|primes|values|format|input|null|generate_?(Random|Series)|` +
 		`view(IfPermitted)?|(file|s3|gcs|hdfs|azureBlobStorage|iceberg\w*|deltaLake\w*|hudi)(Cluster)?)$`)
 	// lookUp matches the functions whose first argument names a table.
-	lookUp = regexp.MustCompile(`^(dict(get|has|isin)\w*|joinget\w*|dictionary|loop)$`)
+	lookUp = regexp.MustCompile(`^(dict(get|has|isin)\w*|joinget\w*|dictionary)$`)
 	// isIn matches the functions behind the operator IN.
 	isIn = regexp.MustCompile(`^(global)?(not)?(null)?in(ignoreset)?$`)
 	// sizeColumn matches the columns of system.tables and its like that change with a table's rows.
@@ -95,11 +95,14 @@ type surveyor struct {
 	frame
 	outer  []frame
 	expect expectation
-	// previous is the token before the one being read, and previousName its text if it was a name.
-	previous     token
+	// previous is the token before the one being read, and earlier the one before that.
+	previous, earlier token
+	// previousName is the text of previous, if that was a name.
 	previousName string
 	// subqueries are the names that WITH defines.
 	subqueries []string
+	// aliases are the words that have come after an AS.
+	aliases map[string]bool
 
 	// copiesRows means that a SELECT or CLONE would fill the table that is being created.
 	copiesRows bool
@@ -132,7 +135,7 @@ func (s *surveyor) rest() {
 		default:
 			s.punctuation(s.take(), expect)
 		}
-		s.previous = t
+		s.previous, s.earlier = t, s.previous
 	}
 	s.UnknownSources = s.UnknownSources || !s.atData
 }
@@ -150,13 +153,18 @@ func (s *surveyor) markSubqueries() {
 func (s *surveyor) clause(t token, expect expectation) bool {
 	opensQuery := t.is("SELECT") || t.is("WITH") || t.is("FROM") || t.is("EXPLAIN")
 	isTable := expect == aTable || expect == aSet
+	if isTable && !s.previous.isSign('(') && (t.is("FROM") || t.is("JOIN") || t.is("IN")) {
+		// No word is reserved. The one before may have been a column, and then the table is yet to come.
+		s.UnknownSources = true
+	}
 	if isTable && (!opensQuery || !s.previous.isSign('(')) || s.previous.is("AS") && !opensQuery {
 		return false
 	}
 	switch {
 	case t.is("FROM"):
 		// It also stands in extract(x FROM y), IS DISTINCT FROM and WITH FILL FROM.
-		if (s.query || s.function == "" || s.last.terms == 0) && !s.previous.is("DISTINCT") && !s.previous.is("FILL") {
+		inPhrase := s.previous.is("DISTINCT") && (s.earlier.is("IS") || s.earlier.is("NOT")) || s.previous.is("FILL") && s.earlier.is("WITH")
+		if (s.query || s.function == "" || s.last.terms == 0) && !inPhrase {
 			s.expect, s.inFrom = aTable, !s.commands && (s.verb != "ALTER" || len(s.outer) > 0)
 		}
 	case t.is("JOIN") && (s.query || s.inFrom):
@@ -257,7 +265,12 @@ func (s *surveyor) nameOrCall(expect expectation) {
 		return
 	}
 	last := path[len(path)-1]
-	s.previousName = last
+	if s.previousName = last; s.previous.is("AS") {
+		if s.aliases == nil {
+			s.aliases = map[string]bool{}
+		}
+		s.aliases[last] = true
+	}
 	s.UnknownSources = s.UnknownSources || HoldsQuery(last)
 	s.Sizes = s.Sizes || sizeColumn.MatchString(last)
 	if !s.sign('(') {
