@@ -197,18 +197,23 @@ func (s *surveyor) target() Name {
 	s.conditions()
 	database, table, ok := s.table()
 	name := Name{Database: database, Table: table}
-	if s.Targets = append(s.Targets, name); !ok {
-		s.UnknownTargets = true
-	}
+	s.addTarget(name, ok)
 	return name
+}
+
+func (s *surveyor) addTarget(name Name, known bool) {
+	if len(s.Targets) < maxNames {
+		s.Targets = append(s.Targets, name)
+	} else {
+		known = false
+	}
+	s.UnknownTargets = s.UnknownTargets || !known
 }
 
 func (s *surveyor) targetDatabase() {
 	s.conditions()
 	database, ok := s.nameOrParameter()
-	if s.Targets = append(s.Targets, Name{Database: database}); !ok {
-		s.UnknownTargets = true
-	}
+	s.addTarget(Name{Database: database}, ok)
 }
 
 func (s *surveyor) onCluster() {

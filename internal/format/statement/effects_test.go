@@ -167,6 +167,14 @@ func TestWhatWasNotReadMayNameAnyTable(t *testing.T) {
 	}
 }
 
+func TestASurveyKeepsFewNames(t *testing.T) {
+	names := strings.Repeat("t,", 100*maxNames) + "t"
+	reads, drops := Survey([]byte("SELECT 1 FROM "+names), true, nil), Survey([]byte("DROP TABLE "+names), true, nil)
+	if len(reads.Sources) > maxNames || !reads.UnknownSources || len(drops.Targets) > maxNames || !drops.UnknownTargets {
+		t.Errorf("%s with %d sources; %s with %d targets", summary(reads), len(reads.Sources), summary(drops), len(drops.Targets))
+	}
+}
+
 func FuzzSurvey(f *testing.F) {
 	for text := range surveys {
 		f.Add([]byte(text))

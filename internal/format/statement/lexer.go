@@ -112,6 +112,24 @@ func (l *lexer) quoted(kind tokenKind) tokenKind {
 	return tokenBroken
 }
 
+// stubOfString returns a short text that lexes as this one does whatever follows, if this one is a
+// string that may go on. Otherwise it returns "".
+func stubOfString(text []byte) string {
+	l := lexer{text: text}
+	if !l.skipBlanks() || l.at(0) != '\'' {
+		return ""
+	}
+	switch kind, backslashes := l.quoted(tokenString), len(text)-len(bytes.TrimRight(text, `\`)); {
+	case l.pos < len(text):
+		return ""
+	case kind == tokenString:
+		return "''"
+	case backslashes%2 == 1:
+		return `'\`
+	}
+	return "'"
+}
+
 // skipBlanks passes white space and comments. It is false inside a comment that never closes.
 func (l *lexer) skipBlanks() bool {
 	for {

@@ -24,7 +24,8 @@ type Request struct {
 }
 
 const (
-	// longestToken bounds what PinValues holds. From a longer string or comment on, it only copies.
+	// longestToken bounds what PinValues and ValuesRead hold. Both pass over a longer string. From a
+	// longer comment or name on, the one only copies and the other assumes the worst.
 	longestToken = 1 << 20
 	// Values of more than shortValue bytes are written in up to mostInlined bytes in all, so that a
 	// short text cannot grow without end by naming a long parameter often.
@@ -53,6 +54,8 @@ func (r Request) PinExpression(expression string) string {
 func (r Request) PinValues(dst io.Writer, src io.Reader) (used, left map[string]string, err error) {
 	p := pinner{Request: r, values: true, used: map[string]string{}, left: map[string]string{}}
 	var text, out []byte
+	// stub stands at the start of text for the part of a long string that has been written.
+	var stub string
 	for final := false; !final; {
 		// Reading as much again as is left over keeps a huge string linear.
 		want := int64(max(len(text), 32<<10))
@@ -63,13 +66,23 @@ func (r Request) PinValues(dst io.Writer, src io.Reader) (used, left map[string]
 		text, final = append(text, more...), int64(len(more)) < want
 		var done int
 		out, done = p.rewrite(out[:0], text, final)
-		if _, err := dst.Write(out); err != nil {
+		if done > 0 {
+			if _, err := dst.Write(out[len(stub):]); err != nil {
+				return nil, nil, err
+			}
+			stub = ""
+		}
+		if text = append(text[:0], text[done:]...); len(text) <= longestToken {
+			continue
+		}
+		if _, err := dst.Write(text[len(stub):]); err != nil {
 			return nil, nil, err
 		}
-		if text = append(text[:0], text[done:]...); len(text) > longestToken {
-			_, err := io.Copy(dst, io.MultiReader(bytes.NewReader(text), src))
+		if stub = stubOfString(text); stub == "" {
+			_, err := io.Copy(dst, src)
 			return p.used, p.left, err
 		}
+		text = append(text[:0], stub...)
 	}
 	return p.used, p.left, nil
 }

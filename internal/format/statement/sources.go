@@ -15,6 +15,9 @@ import (
 // maxNesting is ClickHouse's default max_parser_depth.
 const maxNesting = 1000
 
+// maxNames bounds each list of names, since an entry takes twenty times the memory of its text.
+const maxNames = 1000
+
 var (
 	// tableless are the table functions that read no table by themselves. Any other that is not
 	// handled by name counts as a table, and so as one that nobody knows.
@@ -136,6 +139,9 @@ func (s *surveyor) rest() {
 			s.punctuation(s.take(), expect)
 		}
 		s.previous, s.earlier = t, s.previous
+		if max(len(s.Sources), len(s.Calls), len(s.subqueries), len(s.aliases)) > maxNames {
+			s.UnknownSources, s.Sources, s.Calls, s.subqueries, s.aliases = true, nil, nil, nil, nil
+		}
 	}
 	s.UnknownSources = s.UnknownSources || !s.atData
 }

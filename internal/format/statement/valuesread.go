@@ -24,7 +24,12 @@ func ValuesRead(src io.Reader, isReader func(function string) bool) (bool, error
 				return true, nil
 			}
 		}
-		text = append(text[:0], text[done:]...)
+		if text = append(text[:0], text[done:]...); len(text) > longestToken {
+			// Nobody counts this buffer, so it must not grow with the data.
+			if text = append(text[:0], stubOfString(text)...); len(text) == 0 {
+				return true, nil
+			}
+		}
 	}
 	return false, nil
 }
