@@ -76,6 +76,7 @@ func TestTheHeaderIsTheServersOwn(t *testing.T) {
 		equal(t, text, headers[1], headers[0])
 	}
 	check("INSERT INTO t VALUES")
+	check("INSERT INTO t VALUES;")
 	check("INSERT INTO t (raw, n.x, id) FORMAT CSV\n")
 	check("INSERT INTO t FORMAT Native", proto.Setting{Key: "low_cardinality_allow_in_native_format", Value: "0"})
 	check("INSERT INTO t (id, m) SETTINGS insert_allow_materialized_columns = 1 VALUES")

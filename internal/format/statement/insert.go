@@ -23,7 +23,10 @@ func (p *parser) insert() (s Statement, ok bool) {
 		return s, false
 	case p.keyword("VALUES"):
 		s.Format = "Values"
-		ok = p.skipBlanks() && p.at(0) != ';'
+		if ok = p.skipBlanks(); ok && p.at(0) == ';' {
+			// The text has no rows. A native client sends them in blocks.
+			ok = p.ends()
+		}
 	case p.keyword("FORMAT"):
 		s.Format, ok = p.name()
 		ok = ok && p.at(0) != ';'

@@ -23,6 +23,7 @@ var inserts = []struct {
 	{"INSERT INTO TABLE db . table (values, n.x, ) FORMAT CSV\n", "", Statement{Database: "db", Table: "table", Columns: []string{"values", "n.x"}, Format: "CSV"}},
 	{"INSERT INTO `a``b\\`\\x41\\n`.\"é\"\"\" FORMAT tsv", "", Statement{Database: "a`b`A\n", Table: `é"`, Format: "tsv"}},
 	{"INSERT INTO {db:Identifier}.{ t : Identifier } FORMAT JSONEachRow", "{}", Statement{Database: "my db", Table: "a.b", Format: "JSONEachRow"}},
+	{"INSERT INTO t VALUES ;\n", "", Statement{Table: "t", Format: "Values"}},
 	{"INSERT INTO 2024_logs \n FORMAT RowBinary \n", "\n\x00", Statement{Table: "2024_logs", Format: "RowBinary"}},
 	{
 		"INSERT INTO t SETTINGS a=1, b='it''s', c=true, d=-2, e=0.5, f, g={n:UInt64}, a=+2 FORMAT CSV ", "1",
