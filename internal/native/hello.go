@@ -9,9 +9,7 @@ import (
 
 	"github.com/ClickHouse/ch-go/proto"
 
-	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
 	"github.com/chproxy-wal/chproxy-wal/internal/config"
-	"github.com/chproxy-wal/chproxy-wal/internal/format/statement"
 	"github.com/chproxy-wal/chproxy-wal/internal/ingest"
 )
 
@@ -116,17 +114,11 @@ func (c *conn) serverHello(who *ingest.Caller) (proto.ServerHello, error) {
 		ctx, cancel := hurryIf(c.ctx, known)
 		defer cancel()
 		up, err := c.dialAny(ctx)
-		switch code := clickhouse.Code(err); {
+		switch {
 		case err == nil:
 			c.upstream = up
 			return up.hello, nil
-		case clickhouse.Has(code, clickhouse.WrongCredentials):
-			// The approval is outdated, unless the caller needs none to insert.
-			c.core.NoteRefusal(who, &statement.Statement{}, code)
-			if c.core.Authenticate(who) != nil {
-				return proto.ServerHello{}, err
-			}
-		case !errors.Is(err, errNoReply):
+		case !errors.Is(err, errNoReply) && !c.insertsDespite(err):
 			return proto.ServerHello{}, err
 		}
 	}

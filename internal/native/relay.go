@@ -68,8 +68,9 @@ func (c *conn) relayQuery(q *query) error {
 	}
 
 	outcome, err := c.runOnServer(q, reply, standIn != nil)
+	unjudged := errors.Is(err, errNoReply) || isOverload(outcome) || local == mayBeLocal && c.insertsDespite(err)
 	switch {
-	case standIn != nil && !reply.started && (errors.Is(err, errNoReply) || isOverload(outcome)):
+	case standIn != nil && !reply.started && unjudged:
 		c.dropUpstream()
 		c.metrics.Native.Replayed()
 		c.session = after

@@ -43,16 +43,52 @@ func TestOtherQueriesRunOnTheServer(t *testing.T) {
 	equal(t, "connections to the server", r.tcp.Accepted(), 1)
 }
 
-// The refusal is a link's, since the test server does not survive refusing a native login.
-func TestTheServersRefusalOfALoginReachesTheClient(t *testing.T) {
-	r := newRig(t, "")
+// refuseLogins has the link do that, since the test server does not survive refusing a native login.
+func (r *rig) refuseLogins(code proto.Error, text string) {
 	var b proto.Buffer
 	proto.ServerCodeException.Encode(&b)
-	(&proto.Exception{Code: proto.ErrUnknownDatabase, Name: "DB::Exception", Message: "DB::Exception: Database nope does not exist"}).EncodeAware(&b, 0)
+	(&proto.Exception{Code: code, Name: "DB::Exception", Message: "DB::Exception: " + text}).EncodeAware(&b, 0)
 	r.tcp.Answer(b.Buf)
+}
+
+func TestTheServersRefusalOfALoginReachesTheClient(t *testing.T) {
+	r := newRig(t, "")
+	r.refuseLogins(proto.ErrUnknownDatabase, "Database nope does not exist")
 	err := r.pool().Ping(t.Context())
 	refused(t, err, proto.ErrUnknownDatabase, "")
 	equal(t, "the text", fmt.Sprint(err), "code: 81, message: Database nope does not exist")
+}
+
+func TestAPasswordThatIsRefusedOnReconnectingDoesNotInsertInAnOutage(t *testing.T) {
+	r := newRig(t, "")
+	r.db.Create("t", "id UInt64")
+	first, err := r.dialAs(chtest.Writer, r.NativeAddress)
+	must(t, err)
+	second, err := r.dialAs(chtest.Writer, r.NativeAddress)
+	must(t, err)
+	must(t, second.insert("t", 1))
+
+	r.down()
+	r.refuseLogins(proto.ErrAuthenticationFailed, "Authentication failed")
+	r.tcp.Up()
+	refused(t, first.exec("SELECT 1"), proto.ErrAuthenticationFailed, "")
+	refused(t, second.insert("t", 2), proto.ErrNetworkError, "not been checked")
+}
+
+func TestAProducerWithoutATokenNeedsNoLoginForSETAndUSE(t *testing.T) {
+	r := newRig(t, "[[producers]]\nname = 'local'\ntables = ['*.t']")
+	other := chtest.NewDatabase(t)
+	other.Create("t", "id UInt64, s String")
+	r.Env = append(r.Env, "CHPROXY_WAL_CLICKHOUSE_USER="+chtest.Writer.User, "CHPROXY_WAL_CLICKHOUSE_PASSWORD="+chtest.Writer.Password)
+	r.Restart()
+	r.refuseLogins(proto.ErrAuthenticationFailed, "Authentication failed")
+
+	s, err := r.dialAs(chtest.Account{User: "default"}, r.NativeAddress)
+	must(t, err)
+	s.run("USE "+other.Name, "SET format_csv_delimiter = ';'")
+	refused(t, s.exec("SELECT 1"), proto.ErrAuthenticationFailed, "")
+	must(t, s.exec("INSERT INTO t FORMAT CSV 1;a", set("chproxy_wait", "1m")))
+	equal(t, "rows", other.SQL("SELECT * FROM t"), "1\ta")
 }
 
 func TestACancelAndAClientThatLeavesEndTheQuery(t *testing.T) {

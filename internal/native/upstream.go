@@ -13,6 +13,7 @@ import (
 	"github.com/ClickHouse/ch-go/proto"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
+	"github.com/chproxy-wal/chproxy-wal/internal/format/statement"
 	"github.com/chproxy-wal/chproxy-wal/internal/ingest"
 	"github.com/chproxy-wal/chproxy-wal/internal/ingest/auth"
 )
@@ -186,8 +187,20 @@ func (c *conn) dialAny(ctx context.Context) (up *upstream, err error) {
 	if err == nil {
 		// Kept answers are filed under the login.
 		c.core.Logins().Confirm(auth.Credentials{User: c.hello.User, Password: c.hello.Password})
+	} else if who, unknown := c.identify(nil); unknown == nil {
+		c.core.NoteRefusal(who, &statement.Statement{}, clickhouse.Code(err))
 	}
 	return up, err
+}
+
+// insertsDespite reports whether err refuses a login that the caller can insert without, as a
+// producer that has no token can.
+func (c *conn) insertsDespite(err error) bool {
+	if !clickhouse.Has(clickhouse.Code(err), clickhouse.WrongCredentials) {
+		return false
+	}
+	who, err := c.identify(nil)
+	return err == nil && c.core.Authenticate(who) == nil
 }
 
 func (c *conn) dropUpstream() {
@@ -216,7 +229,7 @@ func (c *conn) connect(ctx context.Context) (_ *upstream, err error) {
 	}
 	if err != nil {
 		c.dropUpstream()
-		c.ending = !errors.Is(err, errNoReply)
+		c.ending = !errors.Is(err, errNoReply) && !c.insertsDespite(err)
 	}
 	return c.upstream, err
 }
