@@ -76,7 +76,12 @@ func (c *conn) serveQuery() {
 	c.in.onLong = func() error { return ingest.Reserve(q.ctx, &fields, c.core.Memory().HeadShare(maxFields)) }
 	err := c.in.fail(c.readQuery(q))
 	c.in.onLong = nil
-	fields.Shrink(c.core.Memory().HeadShare(int64(maxFields - c.in.room)))
+	size := int64(maxFields - c.in.room)
+	fields.Shrink(c.core.Memory().HeadShare(size))
+	if size > budget.FreeHead {
+		// The kept caller would hold the settings after their charge has ended.
+		defer func() { c.claim, c.caller = ingest.Claim{}, nil }()
+	}
 	if err == nil {
 		err = c.in.fail(c.readEndOfTables(q))
 	}

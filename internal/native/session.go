@@ -9,7 +9,7 @@ import (
 	"github.com/chproxy-wal/chproxy-wal/internal/ingest"
 )
 
-// maxSession bounds what a connection keeps of its statements and the names of its temporary tables.
+// maxSession bounds what a connection keeps of its statements, its settings and the names of its temporary tables.
 const maxSession = 64 << 10
 
 // session is what a connection's statements have changed. Queued inserts heed it, and a new
@@ -82,6 +82,9 @@ func (s session) with(c statement.SessionChange, by keptStatement) (session, err
 	size := 0
 	for _, kept := range s.statements {
 		size += len(kept.packets)
+	}
+	for name, value := range s.settings {
+		size += len(name) + len(value) + textCost
 	}
 	for _, name := range s.temporary {
 		size += len(name) + textCost

@@ -111,6 +111,10 @@ func (p *parser) settings() (map[string]string, bool) {
 	}
 }
 
+// maxSettingParameter keeps a short text, which names one long parameter for each of many settings,
+// from standing for gigabytes.
+const maxSettingParameter = 256
+
 // settingValue takes only spellings that mean the same when sent as text.
 func (p *parser) settingValue() (string, bool) {
 	switch {
@@ -124,7 +128,7 @@ func (p *parser) settingValue() (string, bool) {
 	case p.sign('{'):
 		value, typ, ok := p.parameter()
 		if string(typ.text) == "String" {
-			return value, ok && !strings.ContainsAny(value, "\\\t\n")
+			return value, ok && len(value) <= maxSettingParameter && !strings.ContainsAny(value, "\\\t\n")
 		}
 		return value, ok && (string(typ.text) == "UInt64" && len(value) < 20 && isDecimal(value) || value == "0" || value == "1")
 	case p.sign('-'):

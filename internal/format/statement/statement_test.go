@@ -9,7 +9,7 @@ import (
 )
 
 func parameters(name string) (string, bool) {
-	value, ok := map[string]string{"db": "my db", "t": "a.b", "n": "5", "empty": ""}[name]
+	value, ok := map[string]string{"db": "my db", "t": "a.b", "n": "5", "empty": "", "long": strings.Repeat("x", 1000)}[name]
 	return value, ok
 }
 
@@ -69,6 +69,7 @@ var kinds = map[Kind][]string{
 		"INSERT INTO t FORMAT JSONEachRow;", "INSERT INTO t VALUES; (1)", "INSERT INTO t", "INSERT INTO t FORMAT",
 		"INSERT INTO {unset:Identifier} VALUES (1)", "INSERT INTO {empty:Identifier} VALUES (1)", "INSERT INTO {t:String} VALUES (1)",
 		"INSERT INTO t SETTINGS a=DEFAULT VALUES (1)", "INSERT INTO t SETTINGS a=1e3 VALUES (1)", "INSERT INTO t SETTINGS param_x=1 VALUES (1)",
+		"INSERT INTO t SETTINGS a={long:String} VALUES (1)",
 	},
 }
 
