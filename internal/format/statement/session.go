@@ -38,6 +38,8 @@ func SessionChangeOf(text []byte, parameters Parameters) (c SessionChange) {
 			return c
 		case p.keyword("ROLE"):
 			ok = p.roles(&c)
+		case p.keyword("TIME"):
+			ok = p.timeZone(&c)
 		default:
 			ok = p.assignments(&c)
 		}
@@ -101,6 +103,17 @@ func (p *parser) roles(c *SessionChange) bool {
 		c.Roles = append(c.Roles, role)
 	}
 	return true
+}
+
+// timeZone reads the rest of SET TIME ZONE, which is another spelling of a setting.
+func (p *parser) timeZone(c *SessionChange) bool {
+	if !p.keyword("ZONE") {
+		return false
+	}
+	p.sign('=')
+	zone, ok := p.settingValue()
+	c.Settings = map[string]string{"session_timezone": zone}
+	return ok
 }
 
 func (p *parser) assignments(c *SessionChange) bool {

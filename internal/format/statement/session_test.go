@@ -18,7 +18,7 @@ func TestSessionChanges(t *testing.T) {
 		"SET param_p = [1]":                  unclear,
 		"SET param_p = true":                 unclear,
 		"SET a = {'k': 'v'}":                 unclear,
-		"SET TIME ZONE 'UTC'":                unclear,
+		"SET TIME ZONE 'UTC'":                {Settings: map[string]string{"session_timezone": "UTC"}},
 		"SET ROLE a, b":                      {SetsRoles: true, Roles: []string{"a", "b"}},
 		"SET ROLE DEFAULT":                   {SetsRoles: true},
 		"SET ROLE ALL EXCEPT a":              unclear,
