@@ -23,6 +23,9 @@ const (
 	tlsNotice = time.Second
 	// tlsGrace lets a request that is on its way over TLS be served.
 	tlsGrace = 250 * time.Millisecond
+	// tlsQuiet is how long after its handshake or last reply a connection is still expected to bring
+	// a request. The notice makes all callers reconnect at once, and a busy one is then slow to send.
+	tlsQuiet = 2 * time.Second
 )
 
 // socket is a listener that can be inherited and handed over. Its connections are of the type *Conn.
@@ -235,7 +238,7 @@ func (s *Server) connections() int {
 // awaitRequest reads the first bytes of a request, or hands the connection over.
 func (c *httpConn) awaitRequest(p []byte) (int, error) {
 	c.mu.Lock()
-	if c.waiting = true; c.limited.inherited {
+	if c.waitingSince = time.Now(); c.limited.inherited {
 		// net/http takes it for a new one, which has only limits.header_timeout.
 		c.limited.inherited = false
 		c.moveDeadline(idleTimeout)
@@ -248,7 +251,7 @@ func (c *httpConn) awaitRequest(p []byte) (int, error) {
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.waiting = false
+	c.waitingSince = time.Time{}
 	switch {
 	case !c.deadlineMoved:
 	case n > 0:
@@ -264,9 +267,11 @@ func (c *httpConn) awaitRequest(p []byte) (int, error) {
 func (c *httpConn) hurry() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.waiting && c.hasTLS() {
-		c.moveDeadline(tlsGrace)
-	} else if c.waiting {
+	switch {
+	case c.waitingSince.IsZero():
+	case c.hasTLS():
+		c.moveDeadline(max(tlsGrace, tlsQuiet-time.Since(c.waitingSince)))
+	default:
 		c.moveDeadline(0)
 	}
 }

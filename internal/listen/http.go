@@ -75,8 +75,9 @@ type httpConn struct {
 	isLong bool
 
 	// mu guards these two, and the deadline of a wait for a request.
-	mu                     sync.Mutex
-	waiting, deadlineMoved bool
+	mu            sync.Mutex
+	waitingSince  time.Time
+	deadlineMoved bool
 }
 
 func (c *httpConn) hasTLS() bool { return c.Conn != net.Conn(c.limited) }
