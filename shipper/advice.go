@@ -6,12 +6,14 @@ import (
 	"net/http"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/ClickHouse/ch-go/proto"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
 	"github.com/chproxy-wal/chproxy-wal/internal/ops/report"
+	"github.com/chproxy-wal/chproxy-wal/wal"
 )
 
 const (
@@ -84,6 +86,13 @@ func accountStep() report.Step {
 	return signalStep("Correct clickhouse.user or its password in the configuration file", "HUP")
 }
 
+func (a adviser) diskStep(disk report.Disk) report.Step {
+	if strings.HasPrefix(disk.Error, wal.ErrFull.Error()) {
+		return signalStep("Room comes back as the backlog ships and quarantine is emptied. To give it more, raise storage.max_disk", "USR2")
+	}
+	return a.check("Free or mend the disk. To try it")
+}
+
 func (a adviser) onTable(t report.Table, seen observation) []report.Trouble {
 	troubles := []report.Trouble{}
 	add := func(verdict, problem string, steps ...report.Step) {
@@ -143,7 +152,7 @@ func (a adviser) onProxy(status report.Status, shortage string) []report.Trouble
 		troubles = append(troubles, report.Trouble{Verdict: verdict, Tables: []string{}, Problem: problem, Steps: append([]report.Step{}, steps...)})
 	}
 	if status.Disk.Error != "" {
-		add(report.Attention, fmt.Sprintf("Inserts are refused: %s. Let the backlog drain, empty the quarantine, or give the proxy more disk.", status.Disk.Error))
+		add(report.Attention, fmt.Sprintf("Inserts are refused: %s.", status.Disk.Error), a.diskStep(status.Disk))
 	}
 	if shortage != "" {
 		add(report.Attention, fmt.Sprintf("Requests were just refused: %s.", shortage), signalStep("If that goes on, raise the limit", "USR2"))

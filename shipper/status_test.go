@@ -58,8 +58,8 @@ func TestTheStatusNamesAnInsertThatHangs(t *testing.T) {
 	r.awaitStatus(report.Waiting, r.table, "has not answered an INSERT")
 }
 
-func TestTheStatusNamesATableAtItsQuota(t *testing.T) {
-	r := newRig(t, dedup, "[storage]\nmax_disk_per_table = '256KiB'\nsegment_size = '64KiB'")
+// fillInAnOutage inserts until that is refused.
+func (r *rig) fillInAnOutage() {
 	r.link.Down()
 	for accepted := true; accepted; {
 		var rows strings.Builder
@@ -68,7 +68,20 @@ func TestTheStatusNamesATableAtItsQuota(t *testing.T) {
 		}
 		accepted = r.proxy.Insert(r.table, "TSV", rows.String()).OK()
 	}
+}
+
+func TestTheStatusNamesATableAtItsQuota(t *testing.T) {
+	r := newRig(t, dedup, "[storage]\nmax_disk_per_table = '256KiB'\nsegment_size = '64KiB'")
+	r.fillInAnOutage()
 	r.awaitStatus(report.Attention, r.table+": Inserts are refused")
+}
+
+func TestAFullLogComesWithACommand(t *testing.T) {
+	r := newRig(t, dedup, "[storage]\nmax_disk = '1MiB'\nsegment_size = '64KiB'")
+	r.fillInAnOutage()
+	if advice := r.awaitStatus(report.Attention, "(storage.max_disk)").Troubles[0].Text(); !strings.Contains(advice, "`kill -USR2 ") {
+		t.Errorf("the advice is %q", advice)
+	}
 }
 
 func TestQuarantineDoesNotHideAnOutage(t *testing.T) {
