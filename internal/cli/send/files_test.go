@@ -43,6 +43,12 @@ func TestAParquetFileThatIsCutOffIsNamedAsSuch(t *testing.T) {
 	r.start(r.save("cut.parquet", "PAR1 and no more")).exits(1, "cut off or damaged")
 }
 
+func TestOneGivenColumnDoesNotTakeSeveralFields(t *testing.T) {
+	r := newRig(t, "")
+	r.start("--columns", "s", r.save("wide.csv", "a,1\nb,2\n")).exits(1, "the row has 2 fields")
+	r.start("--columns", "s", r.save("narrow.csv", "a\n\"b,c\"\n")).exits(0, "2 rows acknowledged")
+}
+
 func TestCSVWithoutAHeaderLoadsGivenItsColumns(t *testing.T) {
 	r := newRig(t, "")
 	file := r.save("bare.csv", "a;1\r\n\r\nb;2\r\n")

@@ -47,7 +47,12 @@ func (r *Reader) makeHeader(src []byte, final bool) (piece, error) {
 	}
 	var best *header
 	bestFit := -1
-	for _, delimiter := range []byte(r.delimiters()) {
+	delimiters := r.delimiters()
+	if len(r.given) == 1 {
+		// Any delimiter that the line lacks would fit, and make one value of all its fields.
+		delimiters = delimiters[:1]
+	}
+	for _, delimiter := range []byte(delimiters) {
 		h := r.newHeader(delimiter)
 		h.names, h.lineEnd = r.given, lineEnd
 		h.resolve(&r.columns)
