@@ -1,6 +1,7 @@
 package send_test
 
 import (
+	"path/filepath"
 	"testing"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/testing/chtest"
@@ -26,6 +27,25 @@ func TestParquetArrivesAsTheServerWroteIt(t *testing.T) {
 	r.table = r.db.Create("copy", columns)
 	r.start(r.parquet("rows.parquet", "SELECT * FROM source")).exits(0, "2 rows acknowledged")
 	r.holds("SELECT * FROM copy ORDER BY id", r.db.SQL("SELECT * FROM source ORDER BY id FORMAT Values"))
+}
+
+func TestParquetHoldsTheLargestFloatsAndADateAsItsDays(t *testing.T) {
+	r := newRig(t, "")
+	r.table = r.db.Create("copy", "large Float64, day Date")
+	r.start(r.parquet("rows.parquet", "SELECT -1.7976931348623157e308 AS large, toUInt16(19000) AS day")).exits(0, "1 row acknowledged")
+	r.holds("SELECT * FROM copy", "(-1.7976931348623157e308,'2022-01-08')")
+}
+
+// pyarrow wrote the file, since ClickHouse has no such type.
+func TestParquetHalfFloatsAreNumbers(t *testing.T) {
+	r := newRig(t, "")
+	file, err := filepath.Abs("testdata/float16.parquet")
+	if err != nil {
+		t.Fatal(err)
+	}
+	r.table = r.db.Create("copy", "half Float32")
+	r.start(file).exits(0, "6 rows acknowledged")
+	r.holds("SELECT half FROM copy ORDER BY half", "(-inf),(-2),(5.9604645e-8),(0.3244629),(65504),(nan)")
 }
 
 func TestAParquetFilePastTheBodyLimitLoadsOnceUnlessForced(t *testing.T) {

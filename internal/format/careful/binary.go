@@ -19,9 +19,12 @@ const bytesStart = `"\x`
 func (r *Reader) binaryValue(e *format.Encoder) (taken bool, err error) {
 	s := &r.scanner
 	start := s.Pos
-	if e.Kind == chtype.IPv4 {
-		if address, err := strconv.ParseUint(string(s.Word()), 10, 32); err == nil {
-			r.rows.Out = binary.LittleEndian.AppendUint32(r.rows.Out, uint32(address))
+	// ClickHouse writes an IPv4 to Parquet as the integer that it stores, and older releases a Date too.
+	if e.Kind == chtype.IPv4 || e.Kind == chtype.Date {
+		if n, err := strconv.ParseUint(string(s.Word()), 10, 8*e.Width); err == nil {
+			var stored [8]byte
+			binary.LittleEndian.PutUint64(stored[:], n)
+			r.rows.Out = append(r.rows.Out, stored[:e.Width]...)
 			return true, nil
 		}
 		s.Pos = start

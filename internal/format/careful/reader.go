@@ -34,7 +34,7 @@ type Options struct {
 	Columns string
 	// Binary lets JSON carry the values of a binary format. A string that is \x and then hexadecimal
 	// digits stands for those bytes. 16 or 32 of them are an IPv6, a UUID or a little-endian integer of
-	// that size, and a number is an IPv4.
+	// that size, and a number is an IPv4, or the days of a Date.
 	Binary bool
 	// StopAtBad makes Decode return after a bad row, so that Data holds just the rows before it.
 	StopAtBad bool

@@ -13,6 +13,7 @@ import (
 	"io"
 
 	"github.com/parquet-go/parquet-go"
+	"github.com/parquet-go/parquet-go/format"
 )
 
 // Magic starts and ends every Parquet file.
@@ -45,7 +46,13 @@ func NewReader(file io.ReaderAt, size int64) (r *Reader, err error) {
 	}
 	r = &Reader{groups: opened.RowGroups(), total: opened.NumRows(), batch: make([]parquet.Row, rowsAtOnce)}
 	r.line.columns = make([][]parquet.Value, len(opened.Schema().Columns()))
-	r.root, err = newField(opened.Root())
+	var leaves []format.SchemaElement
+	for _, element := range opened.Metadata().Schema[1:] {
+		if element.NumChildren.V == 0 {
+			leaves = append(leaves, element)
+		}
+	}
+	r.root, err = newField(opened.Root(), leaves)
 	return r, err
 }
 

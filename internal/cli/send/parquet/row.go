@@ -28,7 +28,8 @@ type field struct {
 	named                  bool
 }
 
-func newField(c *parquet.Column) (f *field, err error) {
+// newField takes the file's own words for its leaves, since the library's types leave out FLOAT16.
+func newField(c *parquet.Column, leaves []format.SchemaElement) (f *field, err error) {
 	f = &field{
 		key: appendText(nil, []byte(c.Name())), definition: c.MaxDefinitionLevel(), repetition: c.MaxRepetitionLevel(),
 		brackets: "{}", listBrackets: "[]", separator: ',', named: true,
@@ -38,11 +39,14 @@ func newField(c *parquet.Column) (f *field, err error) {
 	}
 	if c.Leaf() {
 		f.first, f.end, f.scalar = c.Index(), c.Index()+1, scalarOf(c.Type())
+		if _, half := leaves[c.Index()].LogicalType.Value.(*format.Float16Type); half {
+			f.scalar = appendFloat16
+		}
 		return f, nil
 	}
 	numbered := c.Depth() > 0
 	for i, column := range c.Columns() {
-		child, err := newField(column)
+		child, err := newField(column, leaves)
 		if err != nil {
 			return nil, err
 		}

@@ -1,6 +1,7 @@
 package parquet
 
 import (
+	"encoding/binary"
 	"encoding/hex"
 	"fmt"
 	"math"
@@ -21,6 +22,8 @@ const (
 	julianEpoch = 2440588
 	// maxScale is above that of any ClickHouse Decimal.
 	maxScale = 100
+	// integerLimit is above any ClickHouse integer.
+	integerLimit = 1 << 256
 )
 
 // scalar appends a leaf's value that is not null.
@@ -103,12 +106,31 @@ func appendPlain(dst []byte, v parquet.Value) []byte {
 	return append(hex.AppendEncode(append(dst, `"\x`...), v.ByteArray()), '"')
 }
 
-// appendFloat writes a whole number in full, since the reader refuses one that its column would change.
+func appendFloat16(dst []byte, v parquet.Value) []byte {
+	return appendFloat(dst, float16(binary.LittleEndian.Uint16(v.ByteArray())))
+}
+
+// float16 reads a half-precision float: a sign, 5 bits of exponent and 10 of fraction.
+func float16(bits uint16) float64 {
+	sign, exponent, fraction := 1-2*float64(bits>>15), int(bits>>10&31), float64(bits&1023)
+	switch {
+	case exponent == 0:
+		return sign * math.Ldexp(fraction, -24)
+	case exponent < 31:
+		return sign * math.Ldexp(1024+fraction, exponent-25)
+	case fraction == 0:
+		return math.Inf(int(sign))
+	}
+	return math.NaN()
+}
+
+// appendFloat writes in full what could be an integer, since the reader refuses one that its column
+// would change. The largest floats have more digits than the reader takes.
 func appendFloat(dst []byte, f float64) []byte {
 	switch {
 	case math.IsNaN(f) || math.IsInf(f, 0):
 		return strconv.AppendQuote(dst, strings.ToLower(strconv.FormatFloat(f, 'g', -1, 64)))
-	case f == math.Trunc(f):
+	case f == math.Trunc(f) && math.Abs(f) < integerLimit:
 		return strconv.AppendFloat(dst, f, 'f', 0, 64)
 	}
 	return strconv.AppendFloat(dst, f, 'g', -1, 64)
