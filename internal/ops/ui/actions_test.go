@@ -140,6 +140,10 @@ func testDoubleClick(t *testing.T, r *rig) {
 	if replays := strings.Count(r.proxy.Log(), "replayed from quarantine"); replays != 1 {
 		t.Errorf("%d entries were replayed", replays)
 	}
+	// Where the second click lands depends on how the page has moved. This one is outside the list.
+	for _, kind := range []string{"mousePressed", "mouseReleased"} {
+		r.call("Input.dispatchMouseEvent", `{"type": %q, "x": 1, "y": 1, "button": "left", "clickCount": 2}`, kind)
+	}
 	chtest.Eventually(t, "the focus stays in the list", func() bool { return r.eval(`!!document.activeElement.closest('#quarantine-section')`) == "true" })
 }
 

@@ -7,6 +7,13 @@ document.addEventListener('focusin', ({ target }) => {
   if (section) last = { target, section };
 });
 
+// The first click of two may move the page, and the second would then take the focus elsewhere.
+let pressedButton = false;
+document.addEventListener('mousedown', (press) => {
+  if (press.detail === 1) pressedButton = 'action' in press.target.dataset;
+  else if (pressedButton) press.preventDefault();
+});
+
 export function restoreFocus() {
   if (!last || last.target.checkVisibility() || document.querySelector('dialog[open]')) return;
   const { action, subject } = last.target.dataset;
