@@ -303,7 +303,7 @@ components:
     date_order: {name: date_order, in: query, schema: {type: string, enum: [dmy, mdy]}, description: Settles 03/04/2024.}
     decimal_mark: {name: decimal_mark, in: query, schema: {type: string, enum: [point, comma]}, description: "Settles 1,234 in CSV and TSV."}
     columns: {name: columns, in: query, schema: {type: string}, description: "The fields of CSV or TSV that has no header, such as id,name."}
-    binary: {name: binary, in: query, schema: {type: boolean}, description: 'In JSON, take "\x00ff" for bytes and a number for an IPv4. send uses it for Parquet.'}
+    binary: {name: binary, in: query, schema: {type: boolean}, description: 'In JSON, take "\x00ff" for bytes and a number for an IPv4 or a Date''s days. send uses it for Parquet.'}
     on_error: {name: on_error, in: query, schema: {type: string, enum: [refuse, quarantine], default: refuse}}
     dry_run: {name: dry_run, in: query, schema: {type: boolean}, description: "Check, and store nothing."}
     database: {name: database, in: query, schema: {type: string}, description: For a table that names none.}

@@ -12,8 +12,10 @@ import (
 	"strings"
 	"time"
 
+	"github.com/ClickHouse/ch-go/proto"
 	"github.com/go-chi/chi/v5"
 
+	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
 	"github.com/chproxy-wal/chproxy-wal/internal/ingest"
 	"github.com/chproxy-wal/chproxy-wal/internal/ingest/auth"
 	"github.com/chproxy-wal/chproxy-wal/internal/ops/report"
@@ -162,15 +164,11 @@ func (s *Server) flush(r *http.Request) (struct{}, error) {
 	if err != nil {
 		return struct{}{}, err
 	}
-	table, err := s.tableFilter(r)
-	if err != nil {
-		return struct{}{}, err
-	}
 	timeout = cmp.Or(timeout, defaultFlushTimeout)
 	ctx, cancel := context.WithTimeout(r.Context(), timeout)
 	defer cancel()
-	if some, ok := s.shipper.(partFlusher); ok && table != "" {
-		err = some.FlushSome(ctx, func(q *wal.Queue) bool { return q.Table().String() == table })
+	if some, ok := s.shipper.(partFlusher); ok && r.URL.Query().Get("table") != "" {
+		err = s.flushTable(ctx, some, r.URL.Query().Get("table"))
 	} else {
 		err = s.shipper.Flush(ctx)
 	}
@@ -178,6 +176,27 @@ func (s *Server) flush(r *http.Request) (struct{}, error) {
 		err = timedOut.errorf("rows are still queued after %s; they stay on disk, and the status says why", timeout)
 	}
 	return struct{}{}, err
+}
+
+func (s *Server) flushTable(ctx context.Context, shipper partFlusher, name string) error {
+	table, err := s.parseTable(name)
+	if err != nil {
+		return err
+	}
+	hasQueue := false
+	err = shipper.FlushSome(ctx, func(q *wal.Queue) bool {
+		hasQueue = hasQueue || q.Table() == table
+		return q.Table() == table
+	})
+	if err != nil || hasQueue {
+		return err
+	}
+	// A mistyped name has nothing pending either, and a script must not take that for success.
+	_, err = s.catalog.Lookup(ctx, table)
+	if code := clickhouse.Code(err); code == proto.ErrUnknownTable || code == proto.ErrUnknownDatabase {
+		return notFound.errorf("there is no table %s", table)
+	}
+	return nil
 }
 
 func (s *Server) setPaused(paused bool) func(*http.Request) (struct{}, error) {

@@ -78,6 +78,7 @@ type Options struct {
 // Server is an http.Handler. It sets its own deadlines for reading bodies and writing replies.
 type Server struct {
 	core    *ingest.Core
+	catalog *catalog.Catalog
 	cluster *clickhouse.Cluster
 	shipper Shipper
 	metrics *metrics.Metrics
@@ -109,7 +110,7 @@ type state struct {
 // already have locked.
 func New(o Options) (*Server, error) {
 	s := &Server{
-		cluster: o.Cluster, shipper: o.Shipper, metrics: o.Metrics, log: o.Log,
+		catalog: o.Catalog, cluster: o.Cluster, shipper: o.Shipper, metrics: o.Metrics, log: o.Log,
 	}
 	s.sessions, _ = lru.New[segment.Key, time.Time](maxSessions) // fails only for a size below 1
 	var err error
