@@ -61,6 +61,8 @@ type journalFile struct {
 	size int64
 	// unsyncedFrom is where the bytes start that an earlier process may not have synced.
 	unsyncedFrom int64
+	// damaged means that start-up found bytes in it that are no intact commit.
+	damaged bool
 	// fed are the segments that it holds, by name. Guarded by journal.mu.
 	fed map[string]*segmentDir
 }

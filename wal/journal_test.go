@@ -228,6 +228,27 @@ func TestDamageToTheJournalIsReportedAndFreesTheKeysOfWhatWasLost(t *testing.T) 
 	}
 }
 
+func TestASegmentThatADamagedJournalNoLongerNamesIsStillSynced(t *testing.T) {
+	for _, then := range []string{"a checkpoint", "another kill", "saved keys"} {
+		r := inMemory(t, 1)
+		r.duplicate("row a", "a")
+		path, content := r.file(journalDir, vfs.LogFile)
+		must(t, r.mem.Damage(path, int64(strings.Index(content, "row a")), 5))
+		if r.restart(memdisk.Kill); then == "another kill" {
+			r.restart(memdisk.Kill)
+		}
+		if must(t, r.saveKeys()); then != "saved keys" {
+			r.checkpoint()
+		}
+		r.restart(memdisk.PowerCutKeepingNothing)
+		// Without a checkpoint the row is lost, and its key must go with it.
+		if kept := r.duplicate("row a", "a"); kept != (then != "saved keys") {
+			t.Fatalf("after %s, the repeat is dropped: %t", then, kept)
+		}
+		r.expect("row a")
+	}
+}
+
 func TestRowsThatFitOnlyTheJournalShipFromThere(t *testing.T) {
 	for _, restart := range []bool{false, true} {
 		r := fresh(t, Options{})

@@ -53,6 +53,7 @@ func (s *Store) recoverQueues() error {
 	if err != nil {
 		return err
 	}
+	s.journal.holdAllIfDamaged(segments)
 	if err := s.syncRecovered(segments); err != nil {
 		return err
 	}

@@ -36,7 +36,8 @@ func (s *Store) pendingSegments(visit func(f *journalFile, content journalConten
 		if err != nil {
 			return nil, fmt.Errorf("the journal cannot be read, and may have the only copy of acknowledged rows of any table; to start without them, move %s away: %w", f.dir, err)
 		}
-		f.size, f.unsyncedFrom = content.end(), content.last.Offset
+		// Bad bytes at the end are not cut off, since the next start must see them too: see holdAllIfDamaged.
+		f.size, f.unsyncedFrom, f.damaged = int64(len(content.text)), content.last.Offset, len(content.damage) > 0
 		s.journal.files, s.journal.bytes = append(s.journal.files, f), s.journal.bytes+f.size
 		for name, chunks := range content.chunks {
 			seg := byName[name]
@@ -56,6 +57,18 @@ func (s *Store) pendingSegments(visit func(f *journalFile, content journalConten
 	}
 	slices.SortFunc(segments, func(a, b *segmentDir) int { return cmp.Compare(a.sequence, b.sequence) })
 	return segments, nil
+}
+
+// holdAllIfDamaged has each damaged file hold every pending segment. The file no longer says which
+// segments it fed, and after a kill one of them may be in the page cache only. Unheld, it would
+// never be synced, and a power cut would take its rows unnoticed and leave their keys.
+func (j *journal) holdAllIfDamaged(segments []*segmentDir) {
+	pending := slices.DeleteFunc(slices.Clone(segments), func(seg *segmentDir) bool { return seg.state.finished() })
+	for _, f := range j.files {
+		if f.damaged {
+			j.feed(f, pending...)
+		}
+	}
 }
 
 func (s *Store) journalFiles() (files []*journalFile, err error) {
