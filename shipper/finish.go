@@ -174,7 +174,12 @@ func (w *worker) countDamagedDoubt(head *wal.Head) error {
 	}
 	piece := head.Piece(progress.From, to)
 	totals, err := piece.Totals()
-	if lost := to - progress.From - totals.Batches; err == nil && lost > w.delivery.damagedInDoubt {
+	lost := to - progress.From - totals.Batches
+	if progress.SealedBy == wal.SealedByLostMarker && len(head.Damage) > 0 {
+		// Only the marker knew how many batches there were, so the damaged ones may lie past End.
+		lost, piece.To = max(lost, 1), math.MaxInt32
+	}
+	if err == nil && lost > w.delivery.damagedInDoubt {
 		w.delivery.damagedInDoubt = lost
 		w.countDuplicate(queryIDPrefix+piece.Name(), "rows that may have landed are damaged, and a resend of them will be stored")
 	}

@@ -280,6 +280,25 @@ func TestALostMarkerIsAnnouncedAndSkipsWhatIsInQuarantine(t *testing.T) {
 	}
 }
 
+func TestALostMarkerLeavesTheDamageAtTheEndOfItsLogForTheShipperToCount(t *testing.T) {
+	for _, rows := range [][]string{{"last"}, {"first", "last"}} {
+		r := inMemory(t, 1)
+		r.add(rows...)
+		r.take()
+		r.checkpoint()
+		// In an open segment this would be a torn write.
+		path, content := r.file(queuesDir, vfs.LogFile)
+		file, err := r.disk.OpenFile(path, os.O_WRONLY)
+		must(t, errors.Join(err, file.Truncate(int64(len(content)-1))))
+		marker, _ := r.file(queuesDir, sealedPrefix)
+		must(t, r.disk.Rename(marker, filepath.Join(filepath.Dir(marker), sealedPrefix+"?")))
+		r.restart(memdisk.Kill)
+		if head := r.take(); head.Progress().SealedBy != SealedByLostMarker || len(head.Damage) != 1 {
+			t.Fatalf("%q: got %+v with the damage %v", rows, head.Progress(), head.Damage)
+		}
+	}
+}
+
 func TestARecoveredLogThatCannotBeSyncedVouchesForNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		for seed := range uint64(20) {

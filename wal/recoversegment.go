@@ -156,14 +156,17 @@ func (q *Queue) sealRecovered(seg *segmentDir, log *logReader, index *segment.In
 	}
 	s := q.store
 	next := state{Progress: Progress{SealedBy: sealedByRestart, End: max(index.End(), seg.keyedBatches)}, size: log.size, rows: totals.Rows, uncounted: totals.Uncounted}
+	// With no marker at all and no sign of a batch, a crash has only cut the first write short.
+	markerLost := !isOpenMarker(seg.marker) && !seg.unmade && (seg.marker != "" || totals.Batches > 0 || seg.keyedBatches > 0)
 	for _, r := range index.Damage {
-		// A write whose key was saved had been finished.
-		if torn(log, r) && seg.keyedBatches <= index.End() {
+		// A write whose key was saved had been finished. One whose marker is lost may even have been delivered.
+		if torn(log, r) && seg.keyedBatches <= index.End() && !markerLost {
 			// A full disk must be able to start, so the copy may fail; quarantineRange logs that.
 			_ = s.quarantineRange(q.table, seg, log, r, report.Torn, 0)
 			next.size = r.Offset
-		} else if s.quarantineRange(q.table, seg, log, r, report.Damaged, 0) != nil {
-			// A segment with no batch would be removed. This one must stay until Take has copied the bytes.
+		} else if s.quarantineRange(q.table, seg, log, r, report.Damaged, 0) != nil || markerLost {
+			// A segment with no batch would be removed. This one must stay until Take has copied the
+			// bytes, and the shipper has counted the rows that may have landed.
 			next.End = max(next.End, 1)
 		}
 	}
@@ -174,7 +177,7 @@ func (q *Queue) sealRecovered(seg *segmentDir, log *logReader, index *segment.In
 			s.log.Warn().Err(err).Str("segment", seg.dir).Msg("could not sync a recovered segment; repeats of its rows are refused until it is synced or delivered")
 		}
 	}
-	if !isOpenMarker(seg.marker) && !seg.unmade && (totals.Batches > 0 || seg.keyedBatches > 0) {
+	if markerLost {
 		next.SealedBy, next.Round = SealedByLostMarker, roundAfterLostMarker
 		if len(index.Damage) == 0 {
 			// A replayed piece does not start at 0.
