@@ -59,6 +59,8 @@ func (a *attempt) sendAs(ctx context.Context, flight wal.Flight, next stage) err
 	a.evidence, a.err = evidence{}, nil
 	a.evidence.reply = a.insert(ctx, a.request.Insert(flight.Digest, send.QueryID, send.LogComment(next == repeated)))
 	a.took, w.hung = time.Since(start), errors.Is(ctx.Err(), context.DeadlineExceeded)
+	// The answer to a repeat says nothing of the attempts before it.
+	d.ended = (d.ended || next == sent) && (a.err == nil || clickhouse.Code(a.err) != 0)
 	if failure := a.evidence.reply.failure; failure == nil || failure.cause != tooLarge {
 		w.interval.noteInsert(!a.request.Verbatim && a.request.Cost < smallCost, a.took, a.err)
 	}
@@ -118,6 +120,9 @@ func (a *attempt) askRecords(ctx context.Context) {
 		// The uptime is rounded down, and the logs of a node that has restarted lack what it had not flushed.
 		time.Duration(records.Uptime)*time.Second > time.Since(flight.Since)
 
+	if err == nil && records.Node != "" && records.Node == flight.Node {
+		d.ended = !records.Running
+	}
 	if records.Running {
 		d.quietSince = time.Time{}
 		return

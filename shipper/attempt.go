@@ -50,6 +50,8 @@ type front struct {
 	damagedInDoubt int
 	// gradual, alone and shardDone are for insert.Options.
 	gradual, alone, shardDone bool
+	// ended means that the server which got the INSERT in doubt has shown that it no longer runs it.
+	ended bool
 	// quietSince is when we first saw that the server is not running the INSERT in doubt.
 	quietSince      time.Time
 	failedQuestions int
@@ -168,7 +170,7 @@ func (a *attempt) state() state {
 		},
 		table: table{
 			replicated: anySink(catalog.Sink.Replicated), partitioned: anySink(func(s catalog.Sink) bool { return s.PartitionKey != "" }),
-			passesOn: len(a.table.Sinks) > 1, hasWindow: source.Window > 0 || source.WindowUnread, exactlyOnce: a.site.tables != "" && r.Deduplicated,
+			passesOn: len(a.table.Sinks) > 1, hasWindow: r.Deduplicated && (source.Window > 0 || source.WindowUnread), exactlyOnce: a.site.tables != "" && r.Deduplicated,
 			logsAllParts: !r.Async && !anySink(func(s catalog.Sink) bool { return s.Sharding != nil || !s.MergeTree() && !s.PassesOn() }),
 		},
 	}

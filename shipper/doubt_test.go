@@ -240,6 +240,26 @@ func TestAPieceInDoubtMovesOnlyToAKnownReplica(t *testing.T) {
 	}
 }
 
+func TestAPieceInDoubtStaysWithAServerThatMayStillRunIt(t *testing.T) {
+	for code, name := range map[int]string{216: "QUERY_WITH_SAME_ID_IS_ALREADY_RUNNING", 202: "TOO_MANY_SIMULTANEOUS_QUERIES"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := coldRig(t, chtest.NewDatabase(t), dedup, "")
+			second := chtest.NewLink(t, r.db.URL)
+			r.link.OnRequest(closeRecords(playReplica("/a")))
+			second.OnRequest(closeRecords(playReplica("/a")))
+			r.proxy.ClickHouse += "," + second.URL
+			r.proxy.Restart()
+			r.postIDs(1)
+			refusal := chtest.Fate{Reply: chtest.Exception(500, code, name)}
+			r.link.Next(chtest.Fate{LoseReply: true}, refusal, refusal)
+			if r.expectIDs("[1]"); len(second.Inserts()) > 0 || len(r.link.Inserts()) != 4 {
+				t.Fatalf("the server got %d inserts, and its replica %d", len(r.link.Inserts()), len(second.Inserts()))
+			}
+		})
+	}
+}
+
 func TestAnEndpointThatAnswersButCannotWriteIsPassedOver(t *testing.T) {
 	r := newRig(t, dedup, "")
 	r.link.OnInsert(func(chtest.Seen) chtest.Fate {

@@ -88,6 +88,7 @@ type table struct {
 	// replicated is about any table that the rows reach; passesOn means that they reach more than one.
 	replicated, partitioned, passesOn bool
 	// hasWindow is about the table itself, exactlyOnce also about its views' tables and its shards.
+	// Neither is set for a piece that goes without a token.
 	hasWindow, exactlyOnce bool
 	// logsAllParts means that one node's part log would show all that an insert stores.
 	logsAllParts bool

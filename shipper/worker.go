@@ -6,6 +6,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/ClickHouse/ch-go/proto"
 	"github.com/cenkalti/backoff/v5"
 	"github.com/rs/zerolog"
 
@@ -249,10 +250,24 @@ func (w *worker) deliverPiece(ctx context.Context, head *wal.Head) (result outco
 		result, err = a.run(ctx)
 	}
 	// After a lost reply the same endpoint comes first, since only its records can tell what landed.
-	if clickhouse.Code(err) != 0 || err != nil && a.endpoint != nil && (a.request == nil || head.Progress().Flight == nil) {
+	if err != nil && a.mayStillRun(err) {
+		w.delivery.refusing = nil
+	} else if clickhouse.Code(err) != 0 || err != nil && a.endpoint != nil && (a.request == nil || head.Progress().Flight == nil) {
 		w.delivery.refusing = a.endpoint
 	}
 	return result, err
+}
+
+// mayStillRun reports whether the endpoint that has failed an attempt may still be running the INSERT
+// in doubt. A replica must not take the repeat then: the backlog would follow it, and could push its
+// token out of the window before the first INSERT commits.
+func (a *attempt) mayStillRun(err error) bool {
+	flight := a.head.Progress().Flight
+	if flight == nil || a.endpoint == nil || a.endpoint.ID() != flight.Endpoint {
+		return false
+	}
+	return clickhouse.Code(err) == proto.ErrQueryWithSameIDIsAlreadyRunning ||
+		!a.delivery.ended && time.Since(flight.Since) < a.worker.config.Shipping.Timeout.Std()
 }
 
 func (w *worker) avoidFeature(feature insert.Feature, refusal error) {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/ClickHouse/ch-go/proto"
 
+	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
 	"github.com/chproxy-wal/chproxy-wal/internal/ops/report"
 	"github.com/chproxy-wal/chproxy-wal/internal/testing/sim/model"
 )
@@ -97,11 +98,19 @@ func (h *history) judgeStored(table model.Table, name string, copies []model.Cop
 		case len(pieces) == 1:
 		case !covers(h.counted, pieces):
 			h.addViolation(uncounted, "%s has row %d from %v", name, id, pieces)
-		case h.deployment.tokensIntact && h.promised[table.Name]:
+		case h.deployment.tokensIntact && h.promised[table.Name] && !h.lacksToken(id):
 			h.addViolation(notExactlyOnce, "%s has row %d from %v", name, id, pieces)
 		}
 	}
 	return storedBy
+}
+
+// lacksToken reports whether a row is verbatim and the account's inserts are all asynchronous. Only the
+// server's logs can then settle a doubt, which the status gives as a risk of an exactly-once table.
+func (h *history) lacksToken(id uint64) bool {
+	return h.batchOf(id).verbatim && slices.ContainsFunc(h.deployment.servers.Profile, func(s clickhouse.ProfileSetting) bool {
+		return s.Name == "async_insert" && s.Fixed
+	})
 }
 
 // covers reports whether a piece in the log can be about a row that these inserts stored: it
@@ -157,7 +166,8 @@ func (h *history) justifies(table model.Table, e entry, stored map[uint64][]piec
 		return h.faults[columnFault] > 0
 	case proto.ErrUnknownStatusOfInsert:
 		// The table has every row, and they are kept for its view.
-		return table.HasView && table.Window == 0 && !slices.ContainsFunc(e.rows, func(id uint64) bool { return len(stored[id]) == 0 })
+		return table.HasView && (table.Window == 0 || slices.ContainsFunc(e.rows, h.lacksToken)) &&
+			!slices.ContainsFunc(e.rows, func(id uint64) bool { return len(stored[id]) == 0 })
 	}
 	return false
 }
