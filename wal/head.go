@@ -266,11 +266,15 @@ func (h *Head) finish() error {
 	s, seg := h.queue.store, h.segment
 	// The log and the journal are the keys' only copies until they are saved. If even the reserve
 	// has no room for them, the log is removed first, since that makes room.
-	unsaved := h.saveKeys() != nil
+	unsaved := h.saveKeys()
+	if unsaved != nil && !isDiskFull(unsaved) {
+		// The segment stays, finished, and the next Take or start-up tries again.
+		return errors.Join(fmt.Errorf("saving keys: %w", unsaved), h.persist())
+	}
 	if err := seg.discard(); err != nil {
 		return err
 	}
-	if unsaved {
+	if unsaved != nil {
 		s.saveOwedKeys()
 	}
 	h.leaveQueue()

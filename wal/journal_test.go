@@ -365,3 +365,28 @@ func TestKeysThatAFullDiskHasNoRoomForTakeTheJournals(t *testing.T) {
 		t.Fatalf("the key is not saved: %q", r.mem.Files())
 	}
 }
+
+func TestADeliveredSegmentStaysWhileItsKeysCannotBeSynced(t *testing.T) {
+	for _, restart := range []bool{false, true} {
+		r := inMemory(t, 1)
+		r.duplicate("row", "key")
+		r.mem.SetHook(func(op memdisk.Op) error {
+			if op.Kind == memdisk.Sync && strings.HasPrefix(op.Path, r.path(keysDir)) {
+				return syscall.EIO
+			}
+			return nil
+		})
+		head := r.take()
+		must(t, head.MarkSending(Flight{To: 1}))
+		if err := head.Confirm(1, 0); !errors.Is(err, syscall.EIO) {
+			t.Errorf("got %v", err)
+		}
+		if r.mem.SetHook(nil); restart {
+			r.restart(memdisk.PowerCutKeepingNothing)
+		}
+		r.expect()
+		if r.restart(memdisk.PowerCutKeepingNothing); !r.duplicate("row", "key") {
+			t.Fatal("stored twice")
+		}
+	}
+}
