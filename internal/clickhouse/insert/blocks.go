@@ -47,6 +47,13 @@ func (r *Request) blockLimits() (rows, cost int64) {
 	return rows, min(r.nearest("min_insert_block_size_bytes", unlimited), r.nearest("max_insert_block_size_bytes", "0")) / 2
 }
 
+// mayExceedBlock reports whether so many bytes of rows that only the server can count may be more
+// than one block, where the account's profile makes blocks small. A row can be a single byte.
+func (r *Request) mayExceedBlock(size int64) bool {
+	rows, _ := r.blockLimits()
+	return rows < maxRows && size > rows
+}
+
 // fits reports whether so much may share an INSERT.
 func (r *Request) fits(rows, size int64) bool {
 	if r.options.Earlier != "" {
@@ -111,6 +118,9 @@ func (r *Request) chooseBlocks() {
 		r.token = ""
 	}
 	r.Atomic = oneBlock && (!partitioned || !r.gradual && r.delayCommits())
+	if r.Verbatim && r.Totals.Uncounted > 0 && r.mayExceedBlock(r.Totals.Size) {
+		r.Atomic = false
+	}
 }
 
 // delayCommits has the server write all partitions before it commits one, and reports whether it

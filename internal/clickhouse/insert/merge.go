@@ -81,6 +81,11 @@ func (r *Request) extend(run *run, columns []chtype.Column, batch segment.Meta, 
 		return false, nil
 	}
 
+	// Only an INSERT that is surely one block can be split when the server refuses one of its batches.
+	if run.shared != nil && r.options.Earlier == "" && (body != nil || run.count > 0) && r.mayExceedBlock(run.data+int64(batch.Size)) {
+		return false, nil
+	}
+
 	run.shared, run.data, run.large = shared, run.data+int64(batch.Size), large
 	if !batch.Uncounted() {
 		run.counted += rows
