@@ -390,3 +390,71 @@ func TestADeliveredSegmentStaysWhileItsKeysCannotBeSynced(t *testing.T) {
 		}
 	}
 }
+
+// failJournal makes these operations fail within the journal's directory.
+func (r *memRig) failJournal(kinds ...memdisk.Kind) {
+	r.mem.SetHook(func(op memdisk.Op) error {
+		if slices.Contains(kinds, op.Kind) && strings.HasPrefix(op.Path, r.path(journalDir)) {
+			return syscall.EIO
+		}
+		return nil
+	})
+}
+
+// refuse has a batch fail in the journal, and then mends the disk.
+func (r *memRig) refuse(row string, failing ...memdisk.Kind) {
+	r.Helper()
+	r.failJournal(failing...)
+	if _, err := r.try(row, ""); err == nil {
+		r.Fatal("acknowledged")
+	}
+	r.mem.SetHook(nil)
+}
+
+func TestARefusedCommitIsCutOffAtOnce(t *testing.T) {
+	r := inMemory(t, 1)
+	r.refuse("row", memdisk.Sync)
+	r.restart(memdisk.Kill)
+	r.expect()
+}
+
+func TestARefusedCommitIsCutOffBeforeALargeBatchIsAcknowledged(t *testing.T) {
+	r := inMemory(t, 1)
+	r.refuse("row", memdisk.Sync, memdisk.Truncate)
+	large := noise(directBytes)
+	r.add(large)
+	r.restart(memdisk.Kill)
+	if got := r.drain(); len(got) != 1 || got[0] != large {
+		t.Fatalf("the queue holds %d batches", len(got))
+	}
+}
+
+func TestARefusedCommitThatStaysInTheJournalDoesNotComeBackBesideItsResend(t *testing.T) {
+	r := inMemory(t, 1)
+	r.add("a")
+	r.refuse("b", memdisk.Sync, memdisk.Truncate)
+	r.restart(memdisk.Kill)
+	r.add("b")
+	r.restart(memdisk.PowerCutKeepingNothing)
+	r.expect("a", "b")
+}
+
+func TestNoRowCountsAsLostWhileAPowerCutCouldBringItsJournalBack(t *testing.T) {
+	r := inMemory(t, 1)
+	r.duplicate("row a", "a")
+	r.failJournal(memdisk.SyncDir)
+	if r.upkeepRound(true) == nil {
+		t.Fatal("the journal's removal was not synced, and yet the checkpoint passed")
+	}
+	path, content := r.file(queuesDir, vfs.LogFile)
+	must(t, r.mem.Damage(path, int64(strings.Index(content, "row a")), 5))
+	r.mem.SetHook(func(op memdisk.Op) error {
+		if op.Kind == memdisk.SyncDir && op.Path == r.path(journalDir) {
+			return syscall.EIO
+		}
+		return nil
+	})
+	if _, err := r.q.Take(); !errors.Is(err, syscall.EIO) {
+		t.Fatalf("got %v", err)
+	}
+}
