@@ -260,6 +260,10 @@ func decideDoubt(s state, e evidence) action {
 	case r.Finished:
 		return confirmWritten(s)
 	case r.Unstarted && e.fromSameNode, r.FailedWith != 0 && leftNoPart(s, e, r.FailedWith):
+		if s.attempts > 1 && e.quiet < transitGrace {
+			// The records may be of one attempt, while another is still on its way.
+			return action{verb: awaitRecords, next: s.stage, wait: transitGrace - e.quiet}
+		}
 		return action{verb: moveOn, next: unsent}
 	case mayRepeat && e.token == notAsked:
 		return action{verb: askToken}

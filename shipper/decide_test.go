@@ -241,6 +241,7 @@ var specification = []rule{
 	{"without records the rest needs a new token all the same", cutShort, given(noLogs, tokenHolds), do(confirmPart)},
 	{"one that never started is unsent", inDoubt, given(shards, logs(records{Unstarted: true})), then(moveOn, unsent)},
 	{"so is one that failed without a part", inDoubt, given(logs(failedEarly)), then(moveOn, unsent)},
+	{"but not while its repeat may be on its way", inDoubt, given(attempts(2), logs(failedEarly), quiet(0)), then(awaitRecords, inDoubt)},
 	{"also on a replica", inDoubt, given(replicated, logs(failedEarly)), then(moveOn, unsent)},
 	{"and with any code on a plain table", inDoubt, given(logs(failedKeeper)), then(moveOn, unsent)},
 	{"but a replica can hide a part behind code 319", inDoubt, given(replicated, logs(failedKeeper)), do(askToken)},

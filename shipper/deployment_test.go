@@ -228,6 +228,20 @@ func TestALockedAndOldProfile(t *testing.T) {
 		r.expectCounts(0, 0)
 		r.expectGuarantee(report.ExactlyOnce, "locks async_insert")
 	})
+	t.Run("a refused verbatim batch of several blocks may have landed", func(t *testing.T) {
+		r := start(t, "(id UInt64, CONSTRAINT c CHECK id < 1500) ENGINE = MergeTree ORDER BY id")
+		var values strings.Builder
+		for id := range 1501 {
+			fmt.Fprintf(&values, "(abs(%d))", id)
+		}
+		r.link.Down()
+		r.proxy.Insert(r.table, "Values", values.String()).MustOK(t)
+		r.link.Up()
+		chtest.Eventually(t, "it is refused", func() bool { r.ship(); return len(r.quarantine()) > 0 })
+		if entry := r.quarantine()[0]; !entry.MayHaveLanded {
+			t.Fatalf("got %+v", entry)
+		}
+	})
 	t.Run("lets input() have the table's types", func(t *testing.T) {
 		r := start(t, "(id UInt64, j JSON, t Time64(3)) ENGINE = MergeTree ORDER BY id SETTINGS enable_json_type = 1, enable_time_time64_type = 1")
 		r.proxy.Do(chtest.Request{Path: "/v1/insert/" + r.table, Body: `{"id":1,"j":{"a":1}}`}).MustOK(t)
