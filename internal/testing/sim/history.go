@@ -35,6 +35,8 @@ type batch struct {
 	sent, acked int
 	// segment is where an ack said that it is. The ack of a repeat does not say.
 	segment string
+	// unchecked means that it was stored as it came, though the proxy can parse it.
+	unchecked bool
 	// quarantined means that it was seen there, and resent that it was acknowledged again after the faults.
 	quarantined, resent bool
 }
@@ -151,7 +153,10 @@ func (h *history) begin(b *batch) {
 }
 
 func (h *history) ack(b *batch, receipt ingest.Receipt) {
-	h.record(func() { b.acked, b.segment = cmp.Or(b.acked, len(h.events)+1), cmp.Or(receipt.Segment, b.segment) })
+	h.record(func() {
+		b.acked, b.segment = cmp.Or(b.acked, len(h.events)+1), cmp.Or(receipt.Segment, b.segment)
+		b.unchecked = b.unchecked || receipt.Verbatim && !b.verbatim
+	})
 	h.note("%s is acknowledged: %+v", b, receipt)
 }
 

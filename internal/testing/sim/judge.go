@@ -98,19 +98,25 @@ func (h *history) judgeStored(table model.Table, name string, copies []model.Cop
 		case len(pieces) == 1:
 		case !covers(h.counted, pieces):
 			h.addViolation(uncounted, "%s has row %d from %v", name, id, pieces)
-		case h.deployment.tokensIntact && h.promised[table.Name] && !h.lacksToken(id):
+		case h.deployment.tokensIntact && h.promised[table.Name] && !h.lacksToken(id) && !h.mayChangeToken(pieces[0]):
 			h.addViolation(notExactlyOnce, "%s has row %d from %v", name, id, pieces)
 		}
 	}
 	return storedBy
 }
 
-// lacksToken reports whether a row is verbatim and the account's inserts are all asynchronous. Only the
-// server's logs can then settle a doubt, which the status gives as a risk of an exactly-once table.
+// lacksToken reports whether the account's inserts are all asynchronous, and a row cannot go through
+// input(). Only the server's logs can then settle a doubt, which the status gives as a risk.
 func (h *history) lacksToken(id uint64) bool {
-	return h.batchOf(id).verbatim && slices.ContainsFunc(h.deployment.servers.Profile, func(s clickhouse.ProfileSetting) bool {
-		return s.Name == "async_insert" && s.Fixed
-	})
+	servers := h.deployment.servers
+	return (h.batchOf(id).verbatim || servers.Denied&model.UseInput != 0) &&
+		slices.ContainsFunc(servers.Profile, func(s clickhouse.ProfileSetting) bool { return s.Name == "async_insert" && s.Fixed })
+}
+
+// mayChangeToken reports whether a piece was stored unchecked, with no schema, and a column has changed.
+// docs/guarantees.md says that its resend is then only counted.
+func (h *history) mayChangeToken(p piece) bool {
+	return h.faults[columnFault] > 0 && slices.ContainsFunc(h.batches, func(b *batch) bool { return b.unchecked && b.segment == p.segment })
 }
 
 // covers reports whether a piece in the log can be about a row that these inserts stored: it

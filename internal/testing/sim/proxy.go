@@ -8,12 +8,14 @@ import (
 	"net/url"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/ClickHouse/ch-go/proto"
 	"github.com/rs/zerolog"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
@@ -173,6 +175,12 @@ func (p *proxy) backlog() string {
 		}
 	}
 	return ""
+}
+
+// blamesEverSlower reports whether three batches have gone to quarantine for the memory limit. After
+// three in a row the wait doubles with each, so no deadline holds until an operator lifts the limit.
+func (p *proxy) blamesEverSlower() bool {
+	return len(slices.DeleteFunc(p.store.Quarantine(), func(e report.Entry) bool { return e.Code != int(proto.ErrMemoryLimitExceeded) })) >= 3
 }
 
 // firstNumber finds a row's id in an export, whatever its format.

@@ -137,6 +137,9 @@ func (r *run) drainAndJudge() (passed bool) {
 		drained := false
 		state = "the proxy does not start"
 		r.withProxy(func(p *proxy) {
+			if time.Until(deadline) < drainLimit/2 && p.blamesEverSlower() {
+				r.cluster.SetLimits(model.Limits{})
+			}
 			if state = p.backlog(); state == "" {
 				r.cluster.Wait()
 				r.history.judge(r.observe(p))
