@@ -299,6 +299,24 @@ func TestALostMarkerLeavesTheDamageAtTheEndOfItsLogForTheShipperToCount(t *testi
 	}
 }
 
+func TestAReplayedPieceThatLosesItsMarkerIsNotSkippedForALaterOneInQuarantine(t *testing.T) {
+	r := inMemory(t, 1)
+	r.duplicate("first", "a")
+	r.duplicate("second", "b")
+	head := r.take()
+	r.reject(head, 1)
+	r.reject(head, 2)
+	r.checkpoint()
+	_, err := r.Replay(head.Piece(0, 1).Name(), nil)
+	must(t, err)
+	marker, _ := r.file(queuesDir, sealedPrefix)
+	must(t, r.disk.Remove(marker))
+	r.restart(memdisk.Kill)
+	if r.expect("first"); !r.duplicate("second", "b") {
+		t.Fatal("the later piece's key is forgotten")
+	}
+}
+
 func TestARecoveredLogThatCannotBeSyncedVouchesForNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		for seed := range uint64(20) {

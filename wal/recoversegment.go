@@ -154,6 +154,12 @@ func (q *Queue) sealRecovered(seg *segmentDir, log *logReader, index *segment.In
 	if err != nil {
 		return err
 	}
+	// A replayed piece shares its id with the rest of its segment, whose keys point past its end.
+	if n, _, err := readNote(seg.disk, seg.dir); err != nil {
+		return err
+	} else if n != nil {
+		seg.keyedBatches = min(seg.keyedBatches, n.To)
+	}
 	s := q.store
 	next := state{Progress: Progress{SealedBy: sealedByRestart, End: max(index.End(), seg.keyedBatches)}, size: log.size, rows: totals.Rows, uncounted: totals.Uncounted}
 	// With no marker at all and no sign of a batch, a crash has only cut the first write short.
