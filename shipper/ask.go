@@ -83,6 +83,10 @@ func (a *attempt) insert(ctx context.Context, statement clickhouse.Insert) reply
 		a.worker.nodes.note(a.endpoint, "", confirmation.DisplayName)
 		return reply{written: confirmation.Written}
 	}
+	if refusal, ok := errors.AsType[*clickhouse.Exception](err); ok {
+		// Else another node's records could pass for those of the one that has failed.
+		a.worker.nodes.note(a.endpoint, "", refusal.DisplayName)
+	}
 	a.err = err
 	s := a.state()
 	return reply{failure: new(classify(err, s.piece, s.table))}

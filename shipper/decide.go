@@ -50,7 +50,11 @@ func decide(s state, e evidence) action {
 	case unsent:
 		return decideUnsent(s)
 	case sent, repeated:
-		return decideReply(s, e)
+		act := decideReply(s, e)
+		if act.verb == reject && s.stage == repeated && !e.reply.failure.storedNothing {
+			return afterRepeat(s, e, act)
+		}
+		return act
 	case refused:
 		return decideRefusal(s, e, unsent)
 	default:
@@ -131,15 +135,24 @@ func decideReply(s state, e evidence) action {
 	return action{verb: retryLater, next: inDoubt}
 }
 
-// landed ends an INSERT that the server has stored. If it was repeated, the token must have held
-// until now: the server may have restarted, or been another, between our question and the repeat.
+// landed ends an INSERT that the server has stored.
 func landed(s state, e evidence, wasRepeated bool) action {
 	act := action{verb: confirm}
 	if s.piece.moreShards {
 		act = action{verb: nextShard, next: unsent}
 	}
+	if wasRepeated {
+		return afterRepeat(s, e, act)
+	}
+	return act
+}
+
+// afterRepeat goes before the action that ends a repeat which may have stored rows. The token must
+// have held until now: between our question and the repeat, the server may have restarted or the
+// table been exchanged.
+func afterRepeat(s state, e evidence, act action) action {
 	switch {
-	case !wasRepeated || s.counted:
+	case s.counted:
 	case e.token == notAsked:
 		return action{verb: askToken}
 	case e.token == no:

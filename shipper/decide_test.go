@@ -164,8 +164,10 @@ var specification = []rule{
 	{"so does a shard that refuses their caller's setting", sent, given(shards, lateError(badSetting)), do(reject)},
 	{"a shard that lacks a column is waited for, in doubt", sent, given(shards, lateError(otherColumns)), then(awaitColumn, inDoubt)},
 	{"a shard's memory limit is tried again", sent, given(shards, lateError(tooLarge), probePasses), then(retrySuspect, inDoubt)},
-	{"and then rejects the piece whole, since halves would double rows", repeated, given(shards, lateError(tooLarge), probePasses, failedBefore(1, 0)), do(reject)},
-	{"so does an unexplained error that lasts", repeated, given(shards, lateError(unexplained), probePasses, longEnough), do(reject)},
+	{"and then rejects the piece whole, since halves would double rows", repeated, given(shards, lateError(tooLarge), probePasses, failedBefore(1, 0), tokenHolds), do(reject)},
+	{"so does an unexplained error that lasts", repeated, given(shards, lateError(unexplained), probePasses, longEnough, tokenHolds), do(reject)},
+	{"a repeat that a view refuses has reached the table, so its token is checked", repeated, given(views, lateError(badData)), do(askToken)},
+	{"and it is counted if that has gone", repeated, given(views, lateError(badData), tokenIsGone), action{verb: reject, duplicate: counted}},
 
 	// An INSERT has stored nothing.
 	{"the server's trouble is waited out", refused, given(refusal(serverTrouble)), then(retryLater, unsent)},

@@ -10,9 +10,14 @@
 //   - A repeat is dropped only while its original is delivered, or synced and intact on disk.
 //   - Delivering and removing a segment needs no free space.
 //
-// Each segment is a directory with a tidwall log and an empty marker file, whose name is the
-// segment's state. Appenders create and seal segments. Only the holder of a Head changes or
-// removes a sealed one. docs/format.md draws the directory.
+// Each segment is a directory with a log and an empty marker file, whose name is the segment's
+// state. Appenders create and seal segments. Only the holder of a Head confirms or rejects the
+// batches of a sealed one. docs/format.md draws the directory.
+//
+// The waiting batches of all tables share one write and one fsync of the journal, a tidwall log,
+// and are then copied to their segments without a sync. A large group skips the journal and syncs
+// its own segment. Upkeep syncs the segments that are still pending when a journal file grows old,
+// and then removes that file, so a stuck table pins nothing. Start-up restores segments from the journal.
 //
 // Everything is safe for concurrent use, except that a queue has at most one Head at a time,
 // which belongs to one goroutine. Every file is reached through Options.FS.
@@ -28,6 +33,9 @@
 //	Store.pausing        paused.json
 //	Queue.writing        Queue.open, its log and its marker; the order of new segments
 //	Queue.verifying      each segment's trustedUntil, resynced and forgotten
+//	upkeep.running       one round of upkeep, or one reread of a segment, at a time
+//	journal.writing      one commit at a time. Its leader releases Queue.writing for each queue in it
+//	segmentDir.changing  syncing or removing a segment's log, and renaming its marker
 //	reserve.mu           the RESERVE file
 //	keyWindow.saving     the files of keys, and each generation's size
 //	streams.saving       the file of gaps
@@ -35,10 +43,8 @@
 //
 //	Store.mu             Store.queues
 //	Queue.mu             the rest of Queue; each segment's state, dueBecause and waiters
-//	space.mu, keyWindow.mu, streams.mu, quarantine.mu, Store.randomMu
+//	space.mu, keyWindow.mu, streams.mu, quarantine.mu, journal.mu, upkeep.mu, tidyDisk.mu, Store.randomMu
 //	                     their own fields; no other lock is taken under these
-//
-// A sealed segment's files need no lock: only the holder of the Head changes them.
 package wal
 
 import "errors"

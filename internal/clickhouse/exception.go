@@ -21,7 +21,11 @@ type Exception struct {
 	Status int
 	// Message is the whole text, "Code: N. DB::Exception: … (NAME)".
 	Message string
+	// DisplayName names the node that replied, if the reply did.
+	DisplayName string
 }
+
+const displayNameHeader = "X-ClickHouse-Server-Display-Name"
 
 // NewException words a refusal of ours as the server would.
 func NewException(code proto.Error, text string) *Exception {
@@ -85,7 +89,7 @@ func exceptionOf(response *http.Response, body []byte) *Exception {
 	if message == "" {
 		message = fmt.Sprintf("Code: %d. DB::Exception: the server gave no message.", code)
 	}
-	return &Exception{Code: proto.Error(code), Status: response.StatusCode, Message: message}
+	return &Exception{Code: proto.Error(code), Status: response.StatusCode, Message: message, DisplayName: response.Header.Get(displayNameHeader)}
 }
 
 // excerpt keeps both ends of a long text: an exception says at its end where it arose.

@@ -122,7 +122,7 @@ func (h overHTTP) Insert(ctx context.Context, insert Insert) (Confirmation, erro
 	case h.cluster.inserted <- struct{}{}:
 	default:
 	}
-	return Confirmation{Written: *summary.Written, DisplayName: header.Get("X-ClickHouse-Server-Display-Name")}, nil
+	return Confirmation{Written: *summary.Written, DisplayName: header.Get(displayNameHeader)}, nil
 }
 
 // ErrNoSummary means that something between us and the server hides its confirmations, or answers for it.

@@ -20,6 +20,8 @@ type deployment struct {
 	// addresses has the nodes behind each endpoint.
 	addresses [][]int
 	sticky    bool
+	// strangers means that an address leads to several servers that share nothing.
+	strangers bool
 	config    *config.Config
 
 	faults     []fault
@@ -76,7 +78,7 @@ func newDeployment(d dice) deployment {
 	last := len(nodes) - 1
 	dep.addresses = pick(d, [][]int{{0}}, slices.CompactFunc([][]int{{0}, {last}}, slices.Equal), [][]int{nodes})
 	if strangers && len(dep.addresses[0]) > 1 {
-		dep.tokensIntact = false
+		dep.tokensIntact, dep.strangers = false, true
 	}
 
 	for i := range pick(d, 1, 1, 2) {

@@ -57,7 +57,9 @@
 //     there whole or not at all. Rows that were damaged and reported are excused until a keyed producer
 //     resends them, and a view may lack rows if the log says so.
 //   - Every value is stored as it was sent, unless its column was dropped.
-//   - No row is there twice, unless some process counted a possible duplicate that covers its batch.
+//   - No row is there twice, unless some process counted a possible duplicate that covers its batch. A
+//     copy in another table is excused if it came by a balancer whose other server the process had not
+//     heard of, or by an abandoned INSERT after an EXCHANGE.
 //   - No row is twice in a table that the status has called exactly-once, counted or not. This is not
 //     required of runs whose faults or windows can spoil a token, which are about half.
 //   - The status never says exactly-once beside a counted duplicate.
@@ -99,5 +101,6 @@
 // For a behaviour of ClickHouse, add a rule to model/rules_test.go first, and see it pass on the real
 // server. The model panics on a statement or a format that it does not know.
 //
-// When a run fails, mend the proxy or the model; do not add an exception to the judge.
+// When a run fails, mend the proxy or the model. The judge may excuse only what no client could
+// prevent, and docs/guarantees.md must then name it.
 package sim

@@ -215,7 +215,10 @@ func (r *run) outage() model.Outage {
 	return model.Outage{Length: 500*time.Millisecond + r.dice.duration(length), LosesTokens: !r.tokensIntact && r.dice.oneIn(2)}
 }
 
-const columnFault = "column added or dropped"
+const (
+	columnFault   = "column added or dropped"
+	exchangeFault = "table exchanged"
+)
 
 var tableFaults = []fault{
 	{name: columnFault, inject: (*run).alterColumn},
@@ -225,7 +228,7 @@ var tableFaults = []fault{
 		r.history.fault(name, fmt.Sprint(table.Name, " has the refusal ", refusal))
 		r.cluster.SetRefusal(table, refusal)
 	}},
-	{name: "table exchanged", spoilsTokens: true, inject: func(r *run, name string) {
+	{name: exchangeFault, spoilsTokens: true, inject: func(r *run, name string) {
 		table := pick(r.dice, r.tables...)
 		r.traps.add(trap{name: name, at: pick(r.dice, atInsert, atQuery), do: func() { r.cluster.Exchange(table) }})
 	}},

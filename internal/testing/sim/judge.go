@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -74,6 +75,7 @@ func (h *history) judgeStored(table model.Table, name string, copies []model.Cop
 	storedBy := map[uint64][]piece{}
 	// latest has, for each place, the batch that was sent last of those that it has so far.
 	latest := map[string]*batch{}
+	firstPlace, undetectable := map[uint64]string{}, map[uint64]int{}
 	for _, c := range copies {
 		id := c.Row["id"]
 		b := h.batchOf(id)
@@ -81,6 +83,9 @@ func (h *history) judgeStored(table model.Table, name string, copies []model.Cop
 			if got, has := c.Row[column]; has && got != want || !has && !h.dropped[column] {
 				h.addViolation(wrongValue, "%s has %v, where %s should be %d", name, c.Row, column, want)
 			}
+		}
+		if firstPlace[id] = cmp.Or(firstPlace[id], c.Place); firstPlace[id] != c.Place && h.isUndetectable(c) {
+			undetectable[id]++
 		}
 		// A later copy and a replay have no place in the order. Nor has a batch that was given up as
 		// damaged: it comes by a resend, or by an INSERT that was still running then.
@@ -95,7 +100,7 @@ func (h *history) judgeStored(table model.Table, name string, copies []model.Cop
 	}
 	for id, pieces := range storedBy {
 		switch {
-		case len(pieces) == 1:
+		case len(pieces) == 1+undetectable[id]:
 		case !covers(h.counted, pieces):
 			h.addViolation(uncounted, "%s has row %d from %v", name, id, pieces)
 		case h.deployment.tokensIntact && h.promised[table.Name] && !h.lacksToken(id) && !h.mayChangeToken(pieces[0]):
@@ -103,6 +108,12 @@ func (h *history) judgeStored(table model.Table, name string, copies []model.Cop
 		}
 	}
 	return storedBy
+}
+
+// isUndetectable is for a second copy that is in another table than the first. It reports whether
+// that is one of the two cases which docs/guarantees.md says no client can notice.
+func (h *history) isUndetectable(c model.Copy) bool {
+	return c.Blind && h.deployment.strangers || c.Abandoned && h.faults[exchangeFault] > 0
 }
 
 // lacksToken reports whether the account's inserts are all asynchronous, and a row cannot go through

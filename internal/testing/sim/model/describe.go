@@ -120,6 +120,7 @@ func (c *client) Locate(ctx context.Context, cluster string, names []segment.Tab
 		if paths && c.cluster.denies(ReadReplicas) {
 			return denied("SELECT ON system.replicas")
 		}
+		c.named[asked] = c.named[asked] || cluster == ""
 		return asked.eachShard(cluster, false, func(n *node, shard int) {
 			for _, name := range names {
 				if t := n.tables[name.Name]; t != nil {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
@@ -75,11 +76,15 @@ func (e *Endpoint) pick() (*node, error) {
 }
 
 // Connect returns the endpoint as one process sees it. Once alive reports false, nothing more is sent.
-func (e *Endpoint) Connect(alive func() bool) clickhouse.Server { return &client{e, alive} }
+func (e *Endpoint) Connect(alive func() bool) clickhouse.Server {
+	return &client{e, alive, map[*node]bool{}}
+}
 
 type client struct {
 	*Endpoint
 	alive func() bool
+	// named has the nodes whose name a reply has given. The cluster's lock guards it.
+	named map[*node]bool
 }
 
 // dial takes a request as far as the choice of its node.
@@ -135,8 +140,19 @@ func (c *client) Insert(ctx context.Context, in clickhouse.Insert) (clickhouse.C
 	n, fate, err := c.dial(ctx, true)
 	if err = cmp.Or(err, unread); err == nil {
 		var written int64
-		if written, err = c.send(ctx, n, &request{Insert: in, rows: decode(in, data)}, fate); err == nil {
+		r := &request{Insert: in, rows: decode(in, data)}
+		written, err = c.send(ctx, n, r, fate)
+		refusal, refused := errors.AsType[*clickhouse.Exception](err)
+		// An exception that the link has made up comes from no node.
+		refused = refused && fate.Err == nil
+		c.cluster.mu.Lock()
+		r.abandoned, c.named[n] = true, c.named[n] || err == nil || refused
+		c.cluster.mu.Unlock()
+		if err == nil {
 			return clickhouse.Confirmation{Written: written, DisplayName: n.name}, nil
+		} else if refused {
+			named := *refusal
+			named.DisplayName, err = n.name, &named
 		}
 	}
 	c.cluster.options.Log("the client of %s gets: %v", cmp.Or(in.QueryID, "a probe"), err)
@@ -156,6 +172,7 @@ func (c *client) send(ctx context.Context, n *node, r *request, fate Fate) (int6
 	}
 	cluster.underWay++
 	r.restarts = n.restarts
+	r.blind = slices.ContainsFunc(c.nodes, func(n *node) bool { return !c.named[n] })
 	cluster.mu.Unlock()
 
 	done := make(chan error, 1)

@@ -38,6 +38,8 @@ type Trouble struct {
 // request is an insert at the node that its client talks to.
 type request struct {
 	clickhouse.Insert
+	// abandoned and blind are for Copy.
+	abandoned, blind bool
 	rows     []Row
 	settings settings
 	// restarts is the node's count when the connection was made.
@@ -184,7 +186,7 @@ func (n *node) sendToShard(r *request, t *table, shard int, blocks [][]Row) erro
 	} else if replica == nil {
 		return errShardDown
 	}
-	local, own := replica.tables[t.Local()], &request{Insert: r.Insert, settings: r.settings}
+	local, own := replica.tables[t.Local()], &request{Insert: r.Insert, settings: r.settings, abandoned: r.abandoned}
 	// The shard is sent all the columns of the Distributed table, whichever the statement names.
 	err := local.mustHave(t.columns)
 	if err == nil {
@@ -306,7 +308,7 @@ func (n *node) commit(r *request, t *table, rows []Row, id string) (stored bool,
 		t.remember(id)
 		entry.rows = int64(len(rows))
 		for _, row := range rows {
-			c.stored[t.name] = append(c.stored[t.name], Copy{Row: row, Place: t.storage.path + "/" + partition, QueryID: r.QueryID})
+			c.stored[t.name] = append(c.stored[t.name], Copy{Row: row, Place: t.storage.path + "/" + partition, QueryID: r.QueryID, Abandoned: r.abandoned, Blind: r.blind})
 			ids = append(ids, row["id"])
 		}
 	}

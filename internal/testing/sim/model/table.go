@@ -92,6 +92,10 @@ type Copy struct {
 	// Place names the storage and the partition. Only within one do rows have an order.
 	Place   string
 	QueryID string
+	// Abandoned means that the client had stopped waiting for the insert when it stored the row.
+	Abandoned bool
+	// Blind means that it was sent before the client had heard of every node behind its endpoint.
+	Blind bool
 }
 
 // Stored returns what the tables of that name have stored, on all nodes, oldest first. It includes
