@@ -40,8 +40,8 @@ type request struct {
 	clickhouse.Insert
 	// abandoned and blind are for Copy.
 	abandoned, blind bool
-	rows     []Row
-	settings settings
+	rows             []Row
+	settings         settings
 	// restarts is the node's count when the connection was made.
 	restarts int
 	// written counts rows as the summary does, and confirmed is what the reply says.
