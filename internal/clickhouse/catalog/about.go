@@ -25,7 +25,8 @@ func (c *Catalog) About() (About, bool) {
 		return h.About, true
 	}
 	if endpoint := c.cluster.Pick(); endpoint != nil {
-		ctx, cancel := context.WithTimeout(context.Background(), recheckTimeout)
+		// With nothing to fall back on, a slow server is worth waiting for.
+		ctx, cancel := context.WithTimeout(context.Background(), loadTimeout)
 		defer cancel()
 		if server, err := c.readServer(ctx, endpoint); err == nil {
 			return aboutOf(server), true

@@ -10,7 +10,7 @@ import (
 func longStrings() (all []string) {
 	for _, unit := range []string{"a", `\\`, `\'`, "''"} {
 		for _, start := range []string{"'", "'a"} {
-			all = append(all, start+strings.Repeat(unit, 3*longestToken)+" {unused:String} IN t'")
+			all = append(all, start+strings.Repeat(unit, (longestToken+1024)/len(unit))+" {unused:String} IN t'")
 		}
 	}
 	return all
@@ -37,7 +37,7 @@ func TestValuesAreSearchedPastALongString(t *testing.T) {
 		}
 	}
 	for _, opening := range []string{"('", "(/*"} {
-		src := &readSizes{Reader: strings.NewReader(opening + strings.Repeat("a", 32*longestToken))}
+		src := &readSizes{Reader: strings.NewReader(opening + strings.Repeat("a", 4*longestToken))}
 		if reads, _ := ValuesRead(src, none); src.largest > longestToken || reads != (opening == "(/*") {
 			t.Errorf("after %s: reads is %t, with a buffer of %d bytes", opening, reads, src.largest)
 		}

@@ -104,7 +104,8 @@ var builds sync.Map // a build's name → func() (string, error)
 // then does too, and a race in it fails the test.
 const Race = "racecheck"
 
-func underRaceDetector() bool {
+// UnderRaceDetector reports whether the tests were built with -race, which makes them several times slower.
+func UnderRaceDetector() bool {
 	info, _ := debug.ReadBuildInfo()
 	return info != nil && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
 }
@@ -118,13 +119,11 @@ func build(program string, tags ...string) (string, error) {
 			return "", err
 		}
 		binary := filepath.Join(w.dir, name, filepath.Base(program))
-		race, cgo := "-race=false", "CGO_ENABLED=0"
-		if slices.Contains(tags, Race) && underRaceDetector() {
-			race, cgo = "-race", "CGO_ENABLED=1"
-		}
+		// CGO_ENABLED stays as it is, so that the packages which the tests and the linter have compiled serve here too.
+		race := fmt.Sprint("-race=", slices.Contains(tags, Race) && UnderRaceDetector())
 		cmd := exec.Command("go", "build", race, "-buildvcs=false", "-ldflags=-w", "-tags="+strings.Join(tags, ","),
 			"-o", binary, "github.com/chproxy-wal/chproxy-wal/"+program)
-		cmd.Dir, cmd.Env = startDir, append(os.Environ(), cgo)
+		cmd.Dir = startDir
 		if output, err := cmd.CombinedOutput(); err != nil {
 			return "", fmt.Errorf("building %s: %w\n%s", program, err, output)
 		}

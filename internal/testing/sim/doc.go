@@ -18,7 +18,7 @@
 //	make sim SIM_FLAGS='-sim.faults 0 -sim.time 10m -sim.continue'  # for a time, and on past a failure
 //	make sim SIM_FLAGS='-sim.seed 42 -sim.repeat -sim.runs 100'     # one seed again and again
 //
-// go test plays 25 fixed seeds, and CI adds 30 s. make sim takes about two minutes of one core.
+// go test plays 25 fixed seeds (6 with -race), and CI adds 30 s. make sim takes about five minutes of one core.
 //
 // A failure prints its whole history: each request, ack, fault, stored part, answer of the server's
 // logs and line of the proxy's log. Row 3 of batch 41 has the id 413, and a segment's id finds

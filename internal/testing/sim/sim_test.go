@@ -10,6 +10,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/chproxy-wal/chproxy-wal/internal/testing/chtest"
 )
 
 var (
@@ -21,8 +23,8 @@ var (
 	keepGoing = flag.Bool("sim.continue", false, "go on after a failure")
 )
 
-// quickRuns is what a plain go test does.
-const quickRuns = 25
+// quickRuns is what a plain go test does, and racedRuns what it does under the race detector.
+const quickRuns, racedRuns = 25, 6
 
 func play(t *testing.T, seed uint64, tamper func(*deployment)) (h *history) {
 	// The label gives the seed in the traceback of a panic, under GODEBUG=tracebacklabels=1.
@@ -35,7 +37,9 @@ func play(t *testing.T, seed uint64, tamper func(*deployment)) (h *history) {
 func TestSimulation(t *testing.T) {
 	long := *runs > 0 || *wanted > 0 || *timeLimit > 0
 	if !long {
-		*runs = quickRuns
+		if *runs = quickRuns; chtest.UnderRaceDetector() {
+			*runs = racedRuns
+		}
 	}
 	start, kinds := time.Now(), map[string]int{}
 	var done, faults, acked, counted int

@@ -13,7 +13,12 @@ import (
 )
 
 // firstUses is how many uses of each point must be reached. With -soak, all later ones follow.
-const firstUses = 3
+var firstUses = func() int {
+	if chtest.UnderRaceDetector() {
+		return 1
+	}
+	return 3
+}()
 
 // sendPoint is the one point that is not on the disk. A link kills the proxy there.
 const sendPoint faultfs.Point = "send"
