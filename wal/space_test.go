@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"slices"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"testing/synctest"
@@ -89,13 +90,15 @@ func TestAFullDiskStartsAndDrainsWithoutFreeSpace(t *testing.T) {
 	r := fresh(t, Options{})
 	r.duplicate("a", "key")
 	dir := r.snapshot()
-	full := true
+	var freed atomic.Bool
 	defer r.faults.Set(func(point faultfs.Point, _ string, step func() error) error {
 		allocates := []faultfs.Point{faultfs.CreateSegment, faultfs.WriteLog, faultfs.SaveKeys, faultfs.WriteAside}
-		if full && slices.Contains(allocates, point) {
+		if !freed.Load() && slices.Contains(allocates, point) {
 			return syscall.ENOSPC
 		}
-		full = full && point != faultfs.RemoveLog
+		if point == faultfs.RemoveLog {
+			freed.Store(true)
+		}
 		return step()
 	})()
 	r = open(t, dir, Options{Retain: time.Hour, FS: r.faults})

@@ -130,17 +130,18 @@ func (c *Catalog) Exists(name segment.Table) bool { return c.tables.Contains(nam
 func (c *Catalog) Lookup(ctx context.Context, name segment.Table) (*Table, error) {
 	s := c.slot(name)
 	if s == nil {
-		return c.recheck(ctx, name, nil, time.Unix(0, c.invalidated.Load()))
+		return c.recheck(ctx, name, nil, time.Unix(0, c.invalidated.Load()), 0)
 	}
 	current, now := s.current.Load(), time.Now()
 	tried, invalidated := s.tried.Load(), c.invalidated.Load()
 	if max(current.time.UnixNano(), tried) < invalidated {
 		// Every request waits for this check, but only once: a server that hangs must not slow intake.
 		defer func() { s.tried.Store(now.UnixNano()) }()
-		return c.recheck(ctx, name, current.table, time.Unix(0, invalidated))
+		// It waits longer than for a routine check, since the table has probably changed.
+		return c.recheck(ctx, name, current.table, time.Unix(0, invalidated), loadTimeout)
 	}
 	if now.Sub(current.time) > trustFor && now.Sub(time.Unix(0, tried)) > trustFor/10 && s.tried.CompareAndSwap(tried, now.UnixNano()) {
-		return c.recheck(ctx, name, current.table, now.Add(-trustFor))
+		return c.recheck(ctx, name, current.table, now.Add(-trustFor), recheckTimeout)
 	}
 	return current.table, nil
 }
@@ -152,15 +153,15 @@ func (c *Catalog) Refresh(ctx context.Context, name segment.Table) (*Table, erro
 	if s == nil || !c.cluster.Reachable() || !s.refreshes.Allow() {
 		return c.Lookup(ctx, name)
 	}
-	return c.recheck(ctx, name, s.current.Load().table, time.Now())
+	return c.recheck(ctx, name, s.current.Load().table, time.Now(), recheckTimeout)
 }
 
-// recheck asks the server, and falls back on the known table if there is no clear answer.
-func (c *Catalog) recheck(ctx context.Context, name segment.Table, known *Table, since time.Time) (*Table, error) {
+// recheck asks the server, and falls back on the known table if there is no clear answer in time.
+func (c *Catalog) recheck(ctx context.Context, name segment.Table, known *Table, since time.Time, timeout time.Duration) (*Table, error) {
 	if endpoint := c.cluster.Pick(); endpoint != nil {
 		if known != nil {
 			var cancel context.CancelFunc
-			ctx, cancel = context.WithTimeout(ctx, recheckTimeout)
+			ctx, cancel = context.WithTimeout(ctx, timeout)
 			defer cancel()
 		}
 		table, err := c.Since(ctx, endpoint, name, since)
