@@ -3,11 +3,13 @@ package wal
 import (
 	"flag"
 	"fmt"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/chproxy-wal/chproxy-wal/internal/testing/chtest"
 	"github.com/chproxy-wal/chproxy-wal/internal/testing/memdisk"
 )
 
@@ -76,6 +78,10 @@ var mishaps = []mishap{
 // Each operation of each history is cut short by a power cut. It also meets each mishap, after
 // which the power is cut one or two steps later. The step that went wrong is repeated or left out.
 func TestEveryPromiseOutlastsACrashAtEveryOperation(t *testing.T) {
+	stride := 1
+	if chtest.UnderRaceDetector() {
+		stride = 7 // CI runs all of it without
+	}
 	for name, h := range histories {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -107,7 +113,7 @@ func TestEveryPromiseOutlastsACrashAtEveryOperation(t *testing.T) {
 					}
 					ops = w.disk.Ops() - before
 				})
-				for op := 1; op <= ops; op++ {
+				for op := 1; op <= ops; op += stride {
 					run(fmt.Sprintf("a power cut at operation %d", op), 4, func(w *world, cut memdisk.Crash) { w.crashAt(op, cut, h.steps) })
 					for _, m := range mishaps {
 						for _, then := range [][2]int{{0, 1}, {0, 2}, {1, 1}} {
@@ -139,19 +145,20 @@ func (w *world) crashAt(op int, how memdisk.Crash, steps []step) {
 
 // suffer plays the steps up to the one with the mishap, and returns that one and the rest.
 func (w *world) suffer(m mishap, op int, steps []step) (rest []step) {
-	hit, at := false, w.disk.Ops()+op
+	var hit atomic.Bool
+	at := w.disk.Ops() + op
 	w.disk.SetHook(func(o memdisk.Op) error {
-		if o.Kind == memdisk.Read || w.disk.Ops()+1 != at && (!hit || !m.lasting) {
+		if o.Kind == memdisk.Read || w.disk.Ops()+1 != at && (!hit.Load() || !m.lasting) {
 			return nil
 		}
-		if hit = true; m.crash {
+		if hit.Store(true); m.crash {
 			w.disk.Crash(memdisk.Kill)
 		}
 		return syscall.EIO
 	})
 	w.syncsFail = !m.crash
 	for rest = steps; len(rest) > 0; rest = rest[1:] {
-		if err := rest[0](w); hit {
+		if err := rest[0](w); hit.Load() {
 			break
 		} else {
 			w.must(err)
