@@ -66,6 +66,44 @@ func TestSmallRequestsOfAllKindsShareInsertsInTheirOrder(t *testing.T) {
 	}
 }
 
+func TestValuesOfOneShapeShareACallAndKeepTheirOwnVerdicts(t *testing.T) {
+	r := newRig(t, "(id UInt64, s String, n Int8, at DateTime64(3)) ENGINE = MergeTree ORDER BY tuple() "+chtest.Dedup, "", "CREATE TABLE direct AS t")
+	body := func(n int) string {
+		return fmt.Sprintf(`(%d, concat('it\'s),(', toString(%[1]d)), toInt8('%s'), toDateTime64(%[1]d.25, %[3]d)), (%[1]d + 1000, '', -%[1]d, 5);`,
+			n, map[bool]string{true: "bad", false: "7"}[n%10 == 3], n%4)
+	}
+	var callers sync.WaitGroup
+	for n := range 40 {
+		callers.Go(func() {
+			want, got := r.db.Insert("direct", "Values", body(n)), r.proxy.Insert(r.table, "Values", body(n))
+			// A verdict that is slow to come is not waited for.
+			if summary := got.Header.Get("X-ClickHouse-Summary"); got.OK() && strings.Contains(summary, `"written_rows":"0"`) {
+				return
+			} else if got.Code() != want.Code() || got.OK() && !strings.Contains(summary, `"written_rows":"2"`) {
+				t.Errorf("%s got %s with %s, want %s", body(n), got, summary, want)
+			}
+		})
+	}
+	callers.Wait()
+	r.proxy.Flush()
+	r.expectQuery("SELECT * FROM t ORDER BY id", r.db.SQL("SELECT * FROM direct ORDER BY id"))
+
+	// Stored rows between them keep their place.
+	r.db.SQL("TRUNCATE TABLE t")
+	for n := range 6 {
+		if n == 3 {
+			r.postIDs(n)
+		} else {
+			r.proxy.Insert(r.table+" (id)", "Values", fmt.Sprintf("(%d + 0)", n)).MustOK(t)
+		}
+	}
+	r.proxy.Flush()
+	r.expectQuery("SELECT groupArray(id) FROM t", "[0,1,2,3,4,5]")
+	if inserts := r.link.Inserts(); strings.Count(inserts[len(inserts)-1].Query, "format(") != 2 {
+		t.Errorf("want two calls in %s", inserts[len(inserts)-1].Query)
+	}
+}
+
 func TestOneRequestsBytesNeverChangeAnothers(t *testing.T) {
 	r := newRig(t, "(id UInt64, j JSON, u UUID DEFAULT generateUUIDv4()) ENGINE = MergeTree ORDER BY id", "")
 	r.post(`{"id":1,"j":{"at":"2024-05-17 10:20:30"}}`)

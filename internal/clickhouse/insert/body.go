@@ -19,6 +19,7 @@ import (
 
 // A small verbatim batch is given to the server as a string, to be parsed by a format() of its own.
 // Many of those can share one statement, and no request's bytes can change how another's are read.
+// Each call costs the server a millisecond or two, so Values of one shape that follow each other share one.
 const (
 	// MaxBodyBytes is the size up to which a verbatim batch can share an INSERT.
 	MaxBodyBytes = 64 << 10
@@ -40,6 +41,14 @@ type Body struct {
 	columns string
 	// settings are the caller's, with the parameters that are not written into the data.
 	settings map[string]string
+	// shape and rows are from statement.ValuesShape.
+	shape string
+	rows  int
+}
+
+// joins reports whether the next body can be appended to this one's data.
+func (b *Body) joins(next *Body) bool {
+	return b.shape != "" && b.shape == next.shape && b.structure == next.structure && b.columns == next.columns && maps.Equal(b.settings, next.settings)
 }
 
 func requestOf(s *segment.Statement, accepted time.Time) statement.Request {
@@ -97,6 +106,17 @@ func NewBody(server *catalog.Server, columns []chtype.Column, batch segment.Meta
 	}
 	if b.data = text.Bytes(); b.size()+len(b.structure) > mostText {
 		return nil, err
+	}
+	// A default such as randConstant() would be shared by all the rows of a call.
+	if isValues(s) && !hasVolatileValue(b.data) && !catalog.IsVolatile(b.structure) {
+		types := make([]string, len(listed))
+		for i, column := range listed {
+			types[i] = column.Type
+		}
+		rows := bytes.TrimRight(b.data, "; \t\r\n")
+		if b.shape, b.rows = statement.ValuesShape(rows, types); b.shape != "" {
+			b.data = rows
+		}
 	}
 	return b, err
 }
@@ -193,11 +213,20 @@ func (b *Body) size() int {
 // actsOnParsing matches the settings that only the format reads, so that each body can have its own.
 var actsOnParsing = regexp.MustCompile(`^(input_format_|format_|type_json_|json_type_|date_time_input_format$|bool_(true|false)_representation$|precise_float_parsing$)`)
 
-// bodies writes the calls of format() for one statement.
+// call is one format(): a body, and those after it that have been joined to it.
+type call struct {
+	*Body
+	// first is that body's number in the statement, and joined has the data of all.
+	first  int
+	joined []byte
+}
+
+// bodies gathers the calls of format() for one statement.
 type bodies struct {
 	// structures are written once each, as aliases.
 	structures []string
-	calls      map[string]bool
+	calls      []*call
+	written    map[string]bool
 	count      int
 	size       int
 }
@@ -211,23 +240,32 @@ func (s *bodies) fits(b *Body) bool {
 	return s.count == 0 || s.count < maxBodies && size <= maxStatementBytes
 }
 
-// add returns the table expression of a body.
-func (s *bodies) add(b *Body) string {
-	at := slices.Index(s.structures, b.structure)
-	if at < 0 {
-		at, s.structures, s.size = len(s.structures), append(s.structures, b.structure), s.size+len(b.structure)
+// add reports whether the body has got a new call. With adjacent set, it may join the last one.
+func (s *bodies) add(b *Body, adjacent bool) (isNew bool) {
+	if !slices.Contains(s.structures, b.structure) {
+		s.structures, s.size = append(s.structures, b.structure), s.size+len(b.structure)
 	}
 	s.count, s.size = s.count+1, s.size+b.size()
-	structure, data := fmt.Sprintf("chproxy_wal_structure_%d", at), clickhouse.QuoteString(string(b.data))
-	if s.calls[data] {
+	if n := len(s.calls); adjacent && n > 0 && s.calls[n-1].joins(b) {
+		s.calls[n-1].joined = append(append(s.calls[n-1].joined, ','), b.data...)
+		return false
+	}
+	s.calls = append(s.calls, &call{b, s.count - 1, slices.Clip(b.data)})
+	return true
+}
+
+// write returns the table expression of a call.
+func (s *bodies) write(c *call) string {
+	structure, data := fmt.Sprintf("chproxy_wal_structure_%d", slices.Index(s.structures, c.structure)), clickhouse.QuoteString(string(c.joined))
+	if s.written[data] {
 		// The server runs equal calls once, and equal requests would then share their random defaults.
-		structure = fmt.Sprintf("concat(%s, ' /* %d */')", structure, s.count)
+		structure = fmt.Sprintf("concat(%s, ' /* %d */')", structure, c.first+1)
 	}
-	if s.calls == nil {
-		s.calls = map[string]bool{}
+	if s.written == nil {
+		s.written = map[string]bool{}
 	}
-	s.calls[data] = true
-	return fmt.Sprintf("format(%s, %s, %s)", clickhouse.QuoteString(b.format), structure, data)
+	s.written[data] = true
+	return fmt.Sprintf("format(%s, %s, %s)", clickhouse.QuoteString(c.format), structure, data)
 }
 
 // with returns the clause that names the structures.
@@ -245,11 +283,18 @@ func (s *bodies) with() string {
 func CountQuery(table *catalog.Table, operators map[string]string, all []*Body) (query clickhouse.Query, n int) {
 	var s bodies
 	var branches []string
-	for i, b := range all {
+	for _, b := range all {
 		if !s.fits(b) || !maps.Equal(b.settings, all[0].settings) {
 			break
 		}
-		branches = append(branches, fmt.Sprintf("SELECT %d AS body FROM %s", i, s.add(b)))
+		s.add(b, true)
+	}
+	for _, c := range s.calls {
+		body := fmt.Sprint(c.first)
+		if len(c.joined) > len(c.data) {
+			body += fmt.Sprintf(" + intDiv(rowNumberInAllBlocks(), %d)", c.rows)
+		}
+		branches = append(branches, fmt.Sprintf("SELECT %s AS body FROM %s", body, s.write(c)))
 	}
 	r := newRequest(table, Options{Settings: operators})
 	r.Verbatim, r.Merged, r.Uses = true, true, InputFunction
@@ -259,5 +304,5 @@ func CountQuery(table *catalog.Table, operators map[string]string, all []*Body) 
 	// A count() in each branch would double the server's work.
 	sql := s.with() + "SELECT toUInt64(body), count() FROM (" + strings.Join(branches, " UNION ALL ") + ") GROUP BY body" +
 		clickhouse.SettingsClause(settings) + " FORMAT RowBinary"
-	return clickhouse.Query{SQL: sql, Params: params, ForCaller: true}, len(branches)
+	return clickhouse.Query{SQL: sql, Params: params, ForCaller: true}, s.count
 }

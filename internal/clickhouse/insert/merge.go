@@ -18,11 +18,18 @@ import (
 // So a body's place is a literal of type UInt64: each function call in a branch costs the server time.
 const placeStep int64 = 1 << 32
 
+// place is where a call's rows go among the others, and the settings that it has by itself.
+type place struct {
+	storedBefore int64
+	own          []clickhouse.Setting
+}
+
 // run is the front of a piece whose batches can share one INSERT: stored rows through input(), and
 // each verbatim batch through its own format(). All are sorted back into the order of their acks.
 type run struct {
 	bodies
-	branches []string
+	// places has one for each call.
+	places []place
 	// shared are the settings of the whole statement, which all its batches must agree on.
 	shared map[string]string
 	// storedRows counts the rows that are not in bodies; counted those that are known at all.
@@ -95,14 +102,26 @@ func (r *Request) extend(run *run, columns []chtype.Column, batch segment.Meta, 
 		return true, nil
 	}
 	run.volatile = run.volatile || isValues(batch.Statement) && hasVolatileValue(body.data)
-	place := (run.storedRows+1)*placeStep + int64(run.count)
-	source := fmt.Sprintf("%s, %d AS chproxy_wal_place, rowNumberInAllBlocks() AS chproxy_wal_row FROM %s", body.columns, place, run.add(body))
-	if len(own) > 0 {
-		// The server silently drops the SETTINGS of a SELECT that is itself a member of a UNION.
-		source = fmt.Sprintf("* FROM (SELECT %s%s)", source, clickhouse.SettingsClause(own))
+	adjacent := len(run.places) > 0 && run.places[len(run.places)-1].storedBefore == run.storedRows
+	if run.add(body, adjacent) {
+		run.places = append(run.places, place{run.storedRows, own})
 	}
-	run.branches = append(run.branches, "(SELECT "+source+")")
 	return true, nil
+}
+
+// branches returns a SELECT for each call.
+func (run *run) branches() (all []string) {
+	for i, c := range run.calls {
+		at := run.places[i]
+		source := fmt.Sprintf("%s, %d AS chproxy_wal_place, rowNumberInAllBlocks() AS chproxy_wal_row FROM %s",
+			c.columns, (at.storedBefore+1)*placeStep+int64(c.first), run.write(c))
+		if len(at.own) > 0 {
+			// The server silently drops the SETTINGS of a SELECT that is itself a member of a UNION.
+			source = fmt.Sprintf("* FROM (SELECT %s%s)", source, clickhouse.SettingsClause(at.own))
+		}
+		all = append(all, "(SELECT "+source+")")
+	}
+	return all
 }
 
 // sortSettings returns the settings that a body can have by itself, and adds the others to shared.
@@ -136,6 +155,7 @@ func (r *Request) buildMerged(run *run, columns []chtype.Column) error {
 	}
 	r.chooseShards(r.spreadOfVerbatim(run.volatile), false)
 
+	branches := run.branches()
 	if run.storedRows > 0 {
 		rows := rowsOf(r.Piece, columns)
 		rows.frames = compressed(rows.data)
@@ -144,7 +164,7 @@ func (r *Request) buildMerged(run *run, columns []chtype.Column) error {
 			return err
 		}
 		source, _ := r.throughInput(rows, cells, namesOf(layout))
-		run.branches = append(run.branches, fmt.Sprintf(
+		branches = append(branches, fmt.Sprintf(
 			"(SELECT *, (rowNumberInAllBlocks() + 1) * %d + %d AS chproxy_wal_place, toUInt64(0) AS chproxy_wal_row FROM (%s))", placeStep, maxBodies, source))
 		r.insert.Format, r.pins[jsonAsString] = untypedFormat, "1"
 	}
@@ -156,7 +176,7 @@ func (r *Request) buildMerged(run *run, columns []chtype.Column) error {
 		}
 	}
 	r.insert.Select = fmt.Sprintf("%sSELECT %s FROM (%s) ORDER BY chproxy_wal_place, chproxy_wal_row",
-		run.with(), clickhouse.QuoteNames(kept), strings.Join(run.branches, " UNION ALL "))
+		run.with(), clickhouse.QuoteNames(kept), strings.Join(branches, " UNION ALL "))
 	return nil
 }
 
