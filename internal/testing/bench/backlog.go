@@ -145,7 +145,7 @@ func (b *bench) record(ctx context.Context, table, dir string) (string, error) {
 	var mu sync.Mutex
 	var transfers []string
 	upstream, closeRelay := b.server.relay(func(w http.ResponseWriter, r *http.Request, forward http.Handler) {
-		if !r.URL.Query().Has("insert_deduplication_token") {
+		if !strings.HasPrefix(r.URL.Query().Get("query_id"), "chproxy-wal-") {
 			forward.ServeHTTP(w, r)
 			return
 		}
