@@ -12,7 +12,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ClickHouse/ch-go/proto"
 	"github.com/go-chi/chi/v5"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
@@ -192,8 +191,7 @@ func (s *Server) flushTable(ctx context.Context, shipper partFlusher, name strin
 		return err
 	}
 	// A mistyped name has nothing pending either, and a script must not take that for success.
-	_, err = s.catalog.Lookup(ctx, table)
-	if code := clickhouse.Code(err); code == proto.ErrUnknownTable || code == proto.ErrUnknownDatabase {
+	if _, err := s.catalog.Lookup(ctx, table); clickhouse.Has(clickhouse.Code(err), clickhouse.MissingTable) {
 		return notFound.errorf("there is no table %s", table)
 	}
 	return nil

@@ -46,7 +46,7 @@ const (
 func remedyOf(err error) remedy {
 	gateway, _ := errors.AsType[*clickhouse.GatewayError](err)
 	switch code := clickhouse.Code(err); {
-	case code == proto.ErrUnknownTable || code == proto.ErrUnknownDatabase:
+	case clickhouse.Has(code, clickhouse.MissingTable):
 		return createTable
 	case code == proto.ErrAccessDenied:
 		return addGrant

@@ -37,16 +37,9 @@ func newRig(t *testing.T, config string) *rig {
 	return r
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func (r *rig) install(binary string) {
 	_ = os.Remove(r.Program) // missing the first time
-	must(r.t, os.Symlink(binary, r.Program))
+	chtest.Must(r.t, os.Symlink(binary, r.Program))
 }
 
 // signal returns when the log has the words once more than it had.
@@ -59,7 +52,9 @@ func (r *rig) signal(signal os.Signal, words string) {
 
 func (r *rig) restartInPlace() { r.signal(syscall.SIGUSR2, `"message":"ready"`) }
 
-func (r *rig) configure(text string) { must(r.t, os.WriteFile(r.ConfigFile, []byte(text), 0o600)) }
+func (r *rig) configure(text string) {
+	chtest.Must(r.t, os.WriteFile(r.ConfigFile, []byte(text), 0o600))
+}
 
 func TestNoInsertFailsInARestartInPlace(t *testing.T) {
 	r := newRig(t, "")
@@ -68,7 +63,7 @@ func TestNoInsertFailsInARestartInPlace(t *testing.T) {
 	conn, err := clickhouse.Open(&clickhouse.Options{
 		Addr: []string{r.NativeAddress}, Auth: clickhouse.Auth{Database: r.db.Name, Username: r.Account.User, Password: r.Account.Password},
 	})
-	must(t, err)
+	chtest.Must(t, err)
 	defer conn.Close()
 	overHTTP := func(id int64) error {
 		if reply := r.Insert(r.table, "TSV", fmt.Sprintln(id)); !reply.OK() {
@@ -91,7 +86,7 @@ func TestNoInsertFailsInARestartInPlace(t *testing.T) {
 	var stop atomic.Bool
 	var producers sync.WaitGroup
 	for _, insert := range []func(int64) error{overHTTP, overHTTP, overHTTP, natively, natively} {
-		must(t, insert(sent.Add(1)))
+		chtest.Must(t, insert(sent.Add(1)))
 		producers.Go(func() {
 			for ; !stop.Load(); time.Sleep(2 * time.Millisecond) {
 				if err := insert(sent.Add(1)); err != nil {
@@ -123,7 +118,7 @@ func TestABadBinaryOrConfigurationLeavesTheOldOneServing(t *testing.T) {
 	r.signal(syscall.SIGUSR2, "max_dsik")
 	r.configure("storage.max_disk = '1GiB'")
 	stranger, err := exec.LookPath("true")
-	must(t, err)
+	chtest.Must(t, err)
 	r.install(stranger)
 	r.signal(syscall.SIGUSR2, "does not answer as chproxy-wal would")
 	r.install("missing")
@@ -153,13 +148,13 @@ func TestSIGTERMDoesNotWaitForAPausedTable(t *testing.T) {
 
 func TestAChangedSecretFileIsPickedUp(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "token")
-	must(t, os.WriteFile(file, []byte("the-first-admin-token"), 0o600))
+	chtest.Must(t, os.WriteFile(file, []byte("the-first-admin-token"), 0o600))
 	r := newRig(t, fmt.Sprintf("server.admin_token_file = %q", file))
 	r.Start()
 	admits := func(token string) bool {
 		return r.Do(chtest.Request{Method: http.MethodGet, Path: "/v1/status", Header: http.Header{"Authorization": {"Bearer " + token}}}).OK()
 	}
-	must(t, os.WriteFile(file, []byte("the-second-admin-token"), 0o600))
+	chtest.Must(t, os.WriteFile(file, []byte("the-second-admin-token"), 0o600))
 	chtest.Eventually(t, "the new token works", func() bool { return admits("the-second-admin-token") })
 	if admits("the-first-admin-token") {
 		t.Error("the old token still works")
@@ -169,21 +164,21 @@ func TestAChangedSecretFileIsPickedUp(t *testing.T) {
 func TestSystemdPassesTheSocketAndHearsOfReadiness(t *testing.T) {
 	t.Parallel()
 	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
-	must(t, err)
+	chtest.Must(t, err)
 	defer listener.Close()
 	socket, err := listener.File()
-	must(t, err)
+	chtest.Must(t, err)
 	defer socket.Close()
 	dir, err := os.MkdirTemp("", "notify") // a socket's path must be short
-	must(t, err)
+	chtest.Must(t, err)
 	defer os.RemoveAll(dir)
 	notices, err := net.ListenUnixgram("unixgram", &net.UnixAddr{Name: filepath.Join(dir, "socket")})
-	must(t, err)
+	chtest.Must(t, err)
 	defer notices.Close()
 	hear := func(state string) {
 		t.Helper()
 		text := make([]byte, 256)
-		must(t, notices.SetDeadline(time.Now().Add(time.Minute)))
+		chtest.Must(t, notices.SetDeadline(time.Now().Add(time.Minute)))
 		if n, err := notices.Read(text); !strings.HasPrefix(string(text[:n]), state) {
 			t.Fatalf("want %s, got %q and %v", state, text[:n], err)
 		}
@@ -191,17 +186,17 @@ func TestSystemdPassesTheSocketAndHearsOfReadiness(t *testing.T) {
 
 	cmd := exec.Command("sh", "-c", `LISTEN_PID=$$ exec "$@"`, "sh", chtest.Binary(t), "serve", "--data-dir", t.TempDir(), "--clickhouse", "http://"+chtest.FreeAddress(t))
 	cmd.Env, cmd.ExtraFiles = []string{"LISTEN_FDS=1", "NOTIFY_SOCKET=" + notices.LocalAddr().String()}, []*os.File{socket}
-	must(t, cmd.Start())
+	chtest.Must(t, cmd.Start())
 	defer func() { _, _ = cmd.Process.Kill(), cmd.Wait() }()
 	ping := func() {
 		chtest.Do("http://"+listener.Addr().String(), chtest.Request{Method: http.MethodGet, Path: "/ping"}).MustOK(t)
 	}
 	hear("READY=1")
 	ping()
-	must(t, cmd.Process.Signal(syscall.SIGUSR2))
+	chtest.Must(t, cmd.Process.Signal(syscall.SIGUSR2))
 	hear("RELOADING=1")
 	hear("READY=1")
 	ping()
-	must(t, cmd.Process.Signal(syscall.SIGTERM))
+	chtest.Must(t, cmd.Process.Signal(syscall.SIGTERM))
 	hear("STOPPING=1")
 }

@@ -28,6 +28,8 @@ const (
 	BadData
 	// BadRequest means that it refuses the statement, a setting or the framing of the data.
 	BadRequest
+	// MissingTable means that a table, or its database, does not exist.
+	MissingTable
 )
 
 // Has reports whether the code has any of the traits.
@@ -47,8 +49,8 @@ var traits = map[proto.Error]Trait{
 	proto.ErrTooManySimultaneousQueries: BeforeReading | Overload,
 	proto.ErrUserSessionLimitExceeded:   BeforeReading,
 	proto.ErrServerOverloaded:           BeforeReading | Overload,
-	proto.ErrUnknownTable:               BeforeReading,
-	proto.ErrUnknownDatabase:            BeforeReading,
+	proto.ErrUnknownTable:               BeforeReading | MissingTable,
+	proto.ErrUnknownDatabase:            BeforeReading | MissingTable,
 	proto.ErrReadonly:                   BeforeReading | BadRequest,
 	proto.ErrDatabaseAccessDenied:       BeforeReading,
 	proto.ErrAccessDenied:               BeforeReading,

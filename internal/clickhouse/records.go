@@ -67,7 +67,7 @@ func ServerTime(t time.Time) string {
 // ClosedToUs reports whether a query about a table met a lasting refusal and not a passing fault.
 func ClosedToUs(err error) bool {
 	code := Code(err)
-	return code == proto.ErrAccessDenied || code == proto.ErrUnknownTable || code == proto.ErrUnknownDatabase
+	return code == proto.ErrAccessDenied || Has(code, MissingTable)
 }
 
 func (h overHTTP) Records(ctx context.Context, send Send) (Records, error) {

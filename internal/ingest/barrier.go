@@ -8,8 +8,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/ClickHouse/ch-go/proto"
-
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
 	"github.com/chproxy-wal/chproxy-wal/internal/format/statement"
 	"github.com/chproxy-wal/chproxy-wal/internal/ingest/depends"
@@ -193,7 +191,7 @@ func (s *Statement) reach(ctx context.Context) (*depends.Graph, depends.Reach) {
 
 // createsMissing reports whether the statement brings a table or database for lack of which the rows are stuck.
 func (s *Statement) createsMissing(ctx context.Context, o overtaken) bool {
-	if code := clickhouse.Code(o.cause); !s.effects.Creates || code != proto.ErrUnknownTable && code != proto.ErrUnknownDatabase {
+	if !s.effects.Creates || !clickhouse.Has(clickhouse.Code(o.cause), clickhouse.MissingTable) {
 		return false
 	}
 	graph, _ := s.reach(ctx)

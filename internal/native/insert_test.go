@@ -25,20 +25,20 @@ func TestInsertsLeaveTheRowsOfDirectOnesAndMergeWithHTTP(t *testing.T) {
 			options.Compression.Method = method
 			conn := open(t, options)
 			batch, err := conn.PrepareBatch(t.Context(), "INSERT INTO "+table+" (tags, id, ts, name)")
-			must(t, err)
+			chtest.Must(t, err)
 			for i := range 3000 {
-				must(t, batch.Append(map[string][]*int8{"k": {&one, nil}}, uint64(n*3000+i), at, fmt.Sprint("name", i%7)))
+				chtest.Must(t, batch.Append(map[string][]*int8{"k": {&one, nil}}, uint64(n*3000+i), at, fmt.Sprint("name", i%7)))
 				if i%1000 == 0 {
-					must(t, batch.Flush())
+					chtest.Must(t, batch.Flush())
 				}
 			}
-			must(t, batch.Send())
+			chtest.Must(t, batch.Send())
 
-			must(t, conn.Exec(t.Context(), "INSERT INTO "+table+" (id, ts) VALUES (?, ?)", 10000+n, at))
-			must(t, conn.Exec(t.Context(), "INSERT INTO "+table+fmt.Sprintf(` FORMAT JSONEachRow {"id": %d}`, 11000+n)))
+			chtest.Must(t, conn.Exec(t.Context(), "INSERT INTO "+table+" (id, ts) VALUES (?, ?)", 10000+n, at))
+			chtest.Must(t, conn.Exec(t.Context(), "INSERT INTO "+table+fmt.Sprintf(` FORMAT JSONEachRow {"id": %d}`, 11000+n)))
 			// The parameters come after a text that is too long to be held.
 			ctx := clickhouse.Context(t.Context(), clickhouse.WithParameters(clickhouse.Parameters{"t": table, "name": fmt.Sprint(`it's \t`, n)}))
-			must(t, conn.Exec(ctx, "INSERT INTO {t:Identifier} (id, name) VALUES "+strings.Repeat("(12000, 'x'),", 30000)+"(12001, {name:String})"))
+			chtest.Must(t, conn.Exec(ctx, "INSERT INTO {t:Identifier} (id, name) VALUES "+strings.Repeat("(12000, 'x'),", 30000)+"(12001, {name:String})"))
 		}
 	}
 	r.db.Insert("direct", "CSV", "1,2020-01-01 00:00:00,a,{},b").MustOK(t)
@@ -71,7 +71,7 @@ func TestTheHeaderIsTheServersOwn(t *testing.T) {
 			c.send(queryPackets(text, settings...))
 			headers = append(headers, c.header())
 			c.send(dataPacket())
-			must(t, c.outcome())
+			chtest.Must(t, c.outcome())
 		}
 		equal(t, text, headers[1], headers[0])
 	}
@@ -129,7 +129,7 @@ func TestAnInsertThatIsCancelledCutOffOrRefusedStoresNothing(t *testing.T) {
 	for cut := range whole {
 		c := begin(r.login(r.NativeAddress))
 		c.send(whole[:cut])
-		must(t, c.Conn.(interface{ CloseWrite() error }).CloseWrite())
+		chtest.Must(t, c.Conn.(interface{ CloseWrite() error }).CloseWrite())
 		if c.outcome() == nil {
 			t.Fatalf("an insert cut at byte %d was acknowledged", cut)
 		}
@@ -149,7 +149,7 @@ func TestAnInsertThatIsCancelledCutOffOrRefusedStoresNothing(t *testing.T) {
 	c.send(queryPackets("INSERT INTO nope VALUES"), ids(7), dataPacket())
 	refused(t, c.outcome(), proto.ErrUnknownTable, "nope")
 	begin(c).send(ids(8), dataPacket())
-	must(t, c.outcome())
+	chtest.Must(t, c.outcome())
 
 	equal(t, "rows accepted", r.Table(table).AcceptedRows, 1)
 	r.Flush()
@@ -159,14 +159,14 @@ func TestAnInsertThatIsCancelledCutOffOrRefusedStoresNothing(t *testing.T) {
 func TestTokensSettingsAndWaitsActAsOnHTTP(t *testing.T) {
 	r := newRig(t, "")
 	table, s := r.db.Create("t", "id UInt64, query String DEFAULT queryID()"), r.dial()
-	must(t, s.insert("t", 1, set("insert_deduplication_token", "a")))
-	must(t, s.insert("t", 2, set("insert_deduplication_token", "a")))
+	chtest.Must(t, s.insert("t", 1, set("insert_deduplication_token", "a")))
+	chtest.Must(t, s.insert("t", 2, set("insert_deduplication_token", "a")))
 	r.Insert(table+" (id)", "CSV", "3", "insert_deduplication_token", "a").MustOK(t)
-	must(t, s.insert("t", 4, ch.Setting{Key: "a_newer_servers_setting", Value: "1"}))
-	must(t, s.exec("INSERT INTO t FORMAT CSV 5;x", set("format_csv_delimiter", ";")))
-	must(t, s.Do(t.Context(), ch.Query{Body: "INSERT INTO t (id) VALUES (6)", QueryID: "mine"}))
+	chtest.Must(t, s.insert("t", 4, ch.Setting{Key: "a_newer_servers_setting", Value: "1"}))
+	chtest.Must(t, s.exec("INSERT INTO t FORMAT CSV 5;x", set("format_csv_delimiter", ";")))
+	chtest.Must(t, s.Do(t.Context(), ch.Query{Body: "INSERT INTO t (id) VALUES (6)", QueryID: "mine"}))
 	equal(t, "rows before the wait", r.db.Int("SELECT count() FROM t"), 0)
-	must(t, s.insert("t", 7, set("chproxy_wait", "1m")))
+	chtest.Must(t, s.insert("t", 7, set("chproxy_wait", "1m")))
 	equal(t, "rows", r.db.SQL("SELECT arraySort(groupArray(id)), maxIf(query, id = 5), maxIf(query, id = 6) FROM t"), "[1,4,5,6,7]\tx\tmine")
 	equal(t, "verbatim requests", len(r.Table(table).Verbatim), 0)
 
@@ -184,16 +184,16 @@ func TestCallersCanDoOnlyWhatTheirCredentialsAllow(t *testing.T) {
 	refused(t, err, proto.ErrAuthenticationFailed, "")
 	as := func(account chtest.Account) session {
 		s, err := r.dialAs(account, r.NativeAddress)
-		must(t, err)
+		chtest.Must(t, err)
 		return s
 	}
 	reader, writer, producer := as(chtest.Reader), as(chtest.Writer), as(chtest.Account{User: "any", Password: "secret"})
 	refused(t, reader.insert("t", 1), proto.ErrAccessDenied, "")
 	refused(t, reader.exec("INSERT INTO t VALUES (1)"), proto.ErrAccessDenied, "")
 	equal(t, "the user on the server", reader.text("SELECT currentUser()"), "reader")
-	must(t, writer.insert("t", 2))
+	chtest.Must(t, writer.insert("t", 2))
 	refused(t, writer.exec("DROP TABLE other"), proto.ErrQueryIsProhibited, "")
-	must(t, producer.insert("t", 3))
+	chtest.Must(t, producer.insert("t", 3))
 	refused(t, producer.insert("other", 4), proto.ErrAccessDenied, "may not insert")
 	refused(t, producer.exec("SELECT 1"), proto.ErrAccessDenied, "only INSERT")
 	producer.run("SET format_csv_delimiter = ';'", "USE "+r.db.Name)
@@ -212,7 +212,7 @@ func TestSETAndUSEAreHonouredAndKeepDurability(t *testing.T) {
 
 	r.down()
 	s.run("SET format_csv_delimiter = '|'", "INSERT INTO t FORMAT CSV 2|1970-01-02 09:00:00")
-	must(t, s.insert("t", 3))
+	chtest.Must(t, s.insert("t", 3))
 	r.up()
 	// The new connection to the server has the session, with what was set in the outage.
 	equal(t, "the session", s.text("SELECT concat(currentDatabase(), timezone(), getSetting('format_csv_delimiter'), {n:String})"), other.Name+"Asia/Tokyo|1")
@@ -222,11 +222,11 @@ func TestSETAndUSEAreHonouredAndKeepDurability(t *testing.T) {
 
 	// Only the inserts that mean a temporary table are left to the server.
 	s.run("USE "+r.db.Name, "CREATE TEMPORARY TABLE t (id UInt64)")
-	must(t, s.insert("t", 4))
-	must(t, s.insert(r.db.Name+".t", 5))
+	chtest.Must(t, s.insert("t", 4))
+	chtest.Must(t, s.insert(r.db.Name+".t", 5))
 	equal(t, "temporary rows", s.text("SELECT toString(groupArray(id)) FROM t"), "[4]")
 	s.run("DROP TABLE t")
-	must(t, s.insert("t", 6))
+	chtest.Must(t, s.insert("t", 6))
 	equal(t, "queued", r.counts().Queued, 5)
 	s.run("CREATE TEMPORARY TABLE t (id UInt64)")
 	r.down()

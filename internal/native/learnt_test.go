@@ -17,15 +17,15 @@ func TestADriverThatFirstConnectsInAnOutageIsServed(t *testing.T) {
 
 	conn := r.pool()
 	var version, name, typ, rest string
-	must(t, conn.QueryRow(t.Context(), "SELECT version()").Scan(&version))
-	must(t, conn.QueryRow(t.Context(), "DESC TABLE t").Scan(&name, &typ, &rest, &rest, &rest, &rest, &rest))
+	chtest.Must(t, conn.QueryRow(t.Context(), "SELECT version()").Scan(&version))
+	chtest.Must(t, conn.QueryRow(t.Context(), "DESC TABLE t").Scan(&name, &typ, &rest, &rest, &rest, &rest, &rest))
 	if version != r.db.SQL("SELECT version()") || name != "id" || typ != "UInt64" {
 		t.Errorf("got the version %q and the column %s %s", version, name, typ)
 	}
 	batch, err := conn.PrepareBatch(t.Context(), "INSERT INTO t")
-	must(t, err)
-	must(t, batch.Append(uint64(1), "a"))
-	must(t, batch.Send())
+	chtest.Must(t, err)
+	chtest.Must(t, batch.Append(uint64(1), "a"))
+	chtest.Must(t, batch.Send())
 	r.up()
 	chtest.Eventually(t, "the row arrives", func() bool { r.Flush(); return r.db.Int("SELECT count() FROM t") == 1 })
 }

@@ -40,7 +40,7 @@ func TestTLSOnBothSides(t *testing.T) {
 	holder.Close()
 	key, _ := x509.MarshalPKCS8PrivateKey(holder.TLS.Certificates[0].PrivateKey)
 	for name, block := range map[string]*pem.Block{"cert": {Type: "CERTIFICATE", Bytes: holder.Certificate().Raw}, "key": {Type: "PRIVATE KEY", Bytes: key}} {
-		must(t, os.WriteFile(filepath.Join(dir, name), pem.EncodeToMemory(block), 0o600))
+		chtest.Must(t, os.WriteFile(filepath.Join(dir, name), pem.EncodeToMemory(block), 0o600))
 	}
 	r.Native = "tls://" + chtest.NewTCPLink(t, r.db.NativeAddress(), &tls.Config{Certificates: holder.TLS.Certificates}).Address
 	r.Restart()
@@ -57,9 +57,9 @@ func TestTLSOnBothSides(t *testing.T) {
 	options.TLS.RootCAs.AddCert(holder.Certificate())
 	conn := open(t, options)
 	chtest.Eventually(t, "the proxy answers", func() bool { return conn.Ping(t.Context()) == nil })
-	must(t, conn.Exec(t.Context(), "INSERT INTO t VALUES (7)"))
+	chtest.Must(t, conn.Exec(t.Context(), "INSERT INTO t VALUES (7)"))
 	var id uint64
-	must(t, conn.QueryRow(t.Context(), "SELECT id FROM t").Scan(&id))
+	chtest.Must(t, conn.QueryRow(t.Context(), "SELECT id FROM t").Scan(&id))
 	equal(t, "the row", id, 7)
 
 	refused(t, r.pool().Ping(t.Context()), proto.ErrClientHasConnectedToWrongPort, "only TLS")
@@ -119,7 +119,7 @@ func TestBadInputGetsAnException(t *testing.T) {
 		t.Log(c.name)
 		refused(t, client.outcome(), c.code, "")
 	}
-	must(t, r.dial().insert("t", 1))
+	chtest.Must(t, r.dial().insert("t", 1))
 }
 
 func TestIdleConnectionsGiveWayAndBusyOnesDoNot(t *testing.T) {
@@ -135,7 +135,7 @@ func TestIdleConnectionsGiveWayAndBusyOnesDoNot(t *testing.T) {
 			code, _ := c.in.UVarInt()
 			return proto.ServerCode(code) == proto.ServerCodeHello || c.Close() != nil
 		})
-		must(t, new(proto.ServerHello).DecodeAware(c.in, proto.Version))
+		chtest.Must(t, new(proto.ServerHello).DecodeAware(c.in, proto.Version))
 		c.send([]byte{0}, queryPackets("INSERT INTO t VALUES"))
 		c.header()
 		busy = append(busy, c)
@@ -143,11 +143,11 @@ func TestIdleConnectionsGiveWayAndBusyOnesDoNot(t *testing.T) {
 	_, err := r.dialAs(r.db.Account, r.NativeAddress)
 	refused(t, err, proto.ErrTooManySimultaneousQueries, "max_connections")
 	busy[0].send(ids(1), dataPacket())
-	must(t, busy[0].outcome())
+	chtest.Must(t, busy[0].outcome())
 	chtest.Eventually(t, "the idle one gives way", func() bool {
 		s, err := r.dialAs(r.db.Account, r.NativeAddress)
 		return err == nil && s.insert("t", 2) == nil
 	})
 	busy[1].send(ids(3), dataPacket())
-	must(t, busy[1].outcome())
+	chtest.Must(t, busy[1].outcome())
 }

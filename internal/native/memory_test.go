@@ -17,7 +17,7 @@ const withProducer = "[[producers]]\nname = 'app'\ntoken = 'secret'\ntables = ['
 func (r *rig) dialAsProducer() session {
 	r.t.Helper()
 	s, err := r.dialAs(chtest.Account{User: "any", Password: "secret"}, r.NativeAddress)
-	must(r.t, err)
+	chtest.Must(r.t, err)
 	return s
 }
 
@@ -26,11 +26,11 @@ func TestIdleConnectionsDoNotKeepLongSettings(t *testing.T) {
 	r := newRig(t, withProducer)
 	r.db.Create("t", "id UInt64")
 	for range connections {
-		must(t, r.dialAsProducer().insert("t", 1, set("log_comment", strings.Repeat("x", size))))
+		chtest.Must(t, r.dialAsProducer().insert("t", 1, set("log_comment", strings.Repeat("x", size))))
 	}
 	_, rest, _ := strings.Cut(r.Get("/metrics").Text(), "\ngo_memstats_heap_alloc_bytes ")
 	heap, err := strconv.ParseFloat(strings.Fields(rest)[0], 64)
-	if must(t, err); heap > connections*size {
+	if chtest.Must(t, err); heap > connections*size {
 		t.Errorf("%d idle connections hold %.0f bytes", connections, heap)
 	}
 }
@@ -51,5 +51,5 @@ func TestASessionsSettingsAreBounded(t *testing.T) {
 	refused(t, setMany(), proto.ErrTooManyBytes, "SET statements")
 	s.run("SET param_p = '" + strings.Repeat("x", 20000) + "'")
 	refused(t, setMany(), proto.ErrAccessDenied, "")
-	must(t, s.insert("t", 1))
+	chtest.Must(t, s.insert("t", 1))
 }

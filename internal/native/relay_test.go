@@ -20,7 +20,7 @@ func TestOtherQueriesRunOnTheServer(t *testing.T) {
 
 	var numbers proto.ColUInt64
 	var rows, read, logs int
-	must(t, s.Do(t.Context(), ch.Query{
+	chtest.Must(t, s.Do(t.Context(), ch.Query{
 		Body: "SELECT number FROM numbers(300000) GROUP BY number WITH TOTALS", Settings: []ch.Setting{set("send_logs_level", "trace")},
 		Result:     proto.Results{{Data: &numbers}},
 		OnResult:   func(_ context.Context, b proto.Block) error { rows += b.Rows; return nil },
@@ -31,10 +31,10 @@ func TestOtherQueriesRunOnTheServer(t *testing.T) {
 	equal(t, "rows read", read, 300000)
 	equal(t, "there are logs", logs > 0, true)
 
-	must(t, s.Do(t.Context(), ch.Query{
+	chtest.Must(t, s.Do(t.Context(), ch.Query{
 		Body: "INSERT INTO t SELECT id FROM given", ExternalTable: "given", ExternalData: []proto.InputColumn{{Name: "id", Data: proto.ColUInt64{1}}},
 	}))
-	must(t, s.Do(t.Context(), ch.Query{
+	chtest.Must(t, s.Do(t.Context(), ch.Query{
 		Body: "INSERT INTO t SELECT id + 1 FROM input('id UInt64') FORMAT Native", Input: proto.Input{{Name: "id", Data: proto.ColUInt64{1}}},
 	}))
 	refused(t, s.exec("SELECT throwIf(number = 99999) FROM numbers(100000) FORMAT Null WHERE"), proto.ErrSyntaxError, "")
@@ -63,10 +63,10 @@ func TestAPasswordThatIsRefusedOnReconnectingDoesNotInsertInAnOutage(t *testing.
 	r := newRig(t, "")
 	r.db.Create("t", "id UInt64")
 	first, err := r.dialAs(chtest.Writer, r.NativeAddress)
-	must(t, err)
+	chtest.Must(t, err)
 	second, err := r.dialAs(chtest.Writer, r.NativeAddress)
-	must(t, err)
-	must(t, second.insert("t", 1))
+	chtest.Must(t, err)
+	chtest.Must(t, second.insert("t", 1))
 
 	r.down()
 	r.refuseLogins(proto.ErrAuthenticationFailed, "Authentication failed")
@@ -84,10 +84,10 @@ func TestAProducerWithoutATokenNeedsNoLoginForSETAndUSE(t *testing.T) {
 	r.refuseLogins(proto.ErrAuthenticationFailed, "Authentication failed")
 
 	s, err := r.dialAs(chtest.Account{User: "default"}, r.NativeAddress)
-	must(t, err)
+	chtest.Must(t, err)
 	s.run("USE "+other.Name, "SET format_csv_delimiter = ';'")
 	refused(t, s.exec("SELECT 1"), proto.ErrAuthenticationFailed, "")
-	must(t, s.exec("INSERT INTO t FORMAT CSV 1;a", set("chproxy_wait", "1m")))
+	chtest.Must(t, s.exec("INSERT INTO t FORMAT CSV 1;a", set("chproxy_wait", "1m")))
 	equal(t, "rows", other.SQL("SELECT * FROM t"), "1\ta")
 }
 
@@ -98,12 +98,12 @@ func TestACancelAndAClientThatLeavesEndTheQuery(t *testing.T) {
 		c.send(queryPackets("SELECT sum(sleepEachRow(0.05)) FROM system.numbers SETTINGS max_block_size = 1"))
 		chtest.Eventually(t, "the query runs", func() bool { return r.db.Int(running) == 1 })
 		if leave {
-			must(t, c.Close())
+			chtest.Must(t, c.Close())
 		} else {
 			c.send([]byte{byte(proto.ClientCodeCancel)})
 			_ = c.outcome() // the server's version decides whether that is an exception
 			c.send(queryPackets("SELECT 1"))
-			must(t, c.outcome())
+			chtest.Must(t, c.outcome())
 		}
 		chtest.Eventually(t, "the query ends", func() bool { return r.db.Int(running) == 0 })
 	}
@@ -113,14 +113,14 @@ func TestStatementsSeeTheInsertsBeforeThem(t *testing.T) {
 	r := newRig(t, "")
 	r.db.Create("t", "id UInt64")
 	s, token := r.dial(), set("insert_deduplication_token", "a")
-	must(t, s.insert("t", 1, token))
+	chtest.Must(t, s.insert("t", 1, token))
 	equal(t, "a read", s.text("SELECT toString(count()) FROM t"), "1")
-	must(t, s.insert("t", 2))
+	chtest.Must(t, s.insert("t", 2))
 	s.run("TRUNCATE t")
-	must(t, s.insert("t", 3, token))
+	chtest.Must(t, s.insert("t", 3, token))
 
 	var warnings []ch.Log
-	must(t, s.Do(t.Context(), ch.Query{
+	chtest.Must(t, s.Do(t.Context(), ch.Query{
 		Body: "SELECT id FROM t", Settings: []ch.Setting{set("chproxy_wait", "0")}, Result: new(proto.Results).Auto(),
 		OnLogs: func(_ context.Context, l []ch.Log) error { warnings = append(warnings, l...); return nil },
 	}))
@@ -159,15 +159,15 @@ func TestAKnownCallerInsertsThroughAnOutageAndARestart(t *testing.T) {
 	options.Auth.Username, options.Auth.Password = chtest.Writer.User, chtest.Writer.Password
 	work := func(id uint64) string {
 		conn := open(t, options)
-		must(t, conn.Ping(t.Context()))
+		chtest.Must(t, conn.Ping(t.Context()))
 		version, err := conn.ServerVersion()
-		must(t, err)
+		chtest.Must(t, err)
 		var name, comment, skipped string
-		must(t, conn.QueryRow(t.Context(), "DESCRIBE TABLE t").Scan(&name, &skipped, &skipped, &skipped, &comment, &skipped, &skipped))
+		chtest.Must(t, conn.QueryRow(t.Context(), "DESCRIBE TABLE t").Scan(&name, &skipped, &skipped, &skipped, &comment, &skipped, &skipped))
 		batch, err := conn.PrepareBatch(t.Context(), "INSERT INTO t")
-		must(t, err)
-		must(t, batch.Append(id))
-		must(t, batch.Send())
+		chtest.Must(t, err)
+		chtest.Must(t, batch.Append(id))
+		chtest.Must(t, batch.Send())
 		return fmt.Sprint(version.Version, version.Timezone, name, comment)
 	}
 	const create = "CREATE TABLE IF NOT EXISTS t (id UInt64) ENGINE = Memory"
@@ -183,8 +183,8 @@ func TestAKnownCallerInsertsThroughAnOutageAndARestart(t *testing.T) {
 	s.run(create)
 	refused(t, s.exec("SELECT count() FROM t"), proto.ErrNetworkError, "no reply from ClickHouse")
 	refused(t, s.insert("unseen", 1), proto.ErrNetworkError, "not been seen")
-	must(t, s.Ping(t.Context()))
-	must(t, s.insert("t", 3))
+	chtest.Must(t, s.Ping(t.Context()))
+	chtest.Must(t, s.insert("t", 3))
 	if counts := r.counts(); counts.Replayed != 2 || len(counts.Endpoints) != 1 || counts.Endpoints[0].Up {
 		t.Errorf("the status says %+v", counts)
 	}
@@ -207,12 +207,12 @@ func TestAServerThatDiesOrHangsInAQuery(t *testing.T) {
 	refused(t, c.outcome(), proto.ErrNetworkError, "no reply")
 	r.tcp.Up()
 	c.send(queryPackets("DESCRIBE t"))
-	must(t, c.outcome())
+	chtest.Must(t, c.outcome())
 
 	r.tcp.Freeze()
 	c.send(queryPackets("DESCRIBE t"))
-	must(t, c.outcome())
-	must(t, r.dial().insert("t", 1))
+	chtest.Must(t, c.outcome())
+	chtest.Must(t, r.dial().insert("t", 1))
 	equal(t, "replayed", r.counts().Replayed, 1)
 }
 
@@ -243,7 +243,7 @@ func TestShutdownClosesConnectionsBetweenQueries(t *testing.T) {
 	r.db.Create("t", "id UInt64")
 	idle, used, inserting, reading := r.login(r.NativeAddress), r.login(r.NativeAddress), r.login(r.NativeAddress), r.login(r.NativeAddress)
 	used.send(queryPackets("SELECT 1"))
-	must(t, used.outcome())
+	chtest.Must(t, used.outcome())
 	inserting.send(queryPackets("INSERT INTO t VALUES"))
 	inserting.header()
 	reading.send(queryPackets("INSERT INTO t SELECT * FROM input('id UInt64') FORMAT Native"))
@@ -254,7 +254,7 @@ func TestShutdownClosesConnectionsBetweenQueries(t *testing.T) {
 	for _, c := range []*rawClient{idle, used, inserting, reading} {
 		if c == inserting || c == reading {
 			c.send(slices.Concat(ids(1), dataPacket()))
-			must(t, c.outcome())
+			chtest.Must(t, c.outcome())
 		}
 		if err := c.outcome(); err == nil || !strings.Contains(err.Error(), "EOF") {
 			t.Errorf("got %v, want the connection's end", err)

@@ -60,7 +60,7 @@ func (r *rig) options(address string) *clickhouse.Options {
 func open(t *testing.T, options *clickhouse.Options) driver.Conn {
 	t.Helper()
 	conn, err := clickhouse.Open(options)
-	must(t, err)
+	chtest.Must(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
 	return conn
 }
@@ -88,7 +88,7 @@ func (r *rig) dialAs(account chtest.Account, address string) (session, error) {
 func (r *rig) dial() session {
 	r.t.Helper()
 	s, err := r.dialAs(r.db.Account, r.NativeAddress)
-	must(r.t, err)
+	chtest.Must(r.t, err)
 	return s
 }
 
@@ -100,7 +100,7 @@ func (s session) exec(text string, settings ...ch.Setting) error {
 func (s session) run(texts ...string) {
 	s.t.Helper()
 	for _, text := range texts {
-		must(s.t, s.exec(text))
+		chtest.Must(s.t, s.exec(text))
 	}
 }
 
@@ -108,7 +108,7 @@ func (s session) run(texts ...string) {
 func (s session) text(query string) string {
 	s.t.Helper()
 	var value proto.ColStr
-	must(s.t, s.Do(s.t.Context(), ch.Query{Body: query, Result: proto.Results{{Data: &value}}}))
+	chtest.Must(s.t, s.Do(s.t.Context(), ch.Query{Body: query, Result: proto.Results{{Data: &value}}}))
 	return value.First()
 }
 
@@ -120,13 +120,6 @@ func (s session) insert(table string, id uint64, settings ...ch.Setting) error {
 }
 
 func set(name, value string) ch.Setting { return ch.Setting{Key: name, Value: value, Important: true} }
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 func equal[T comparable](t *testing.T, what string, got, want T) {
 	t.Helper()
@@ -154,9 +147,9 @@ type rawClient struct {
 func dialRaw(t *testing.T, address string) *rawClient {
 	t.Helper()
 	conn, err := net.Dial("tcp", address)
-	must(t, err)
+	chtest.Must(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
-	must(t, conn.SetDeadline(time.Now().Add(time.Minute)))
+	chtest.Must(t, conn.SetDeadline(time.Now().Add(time.Minute)))
 	return &rawClient{conn, t, proto.NewReader(conn)}
 }
 
@@ -172,7 +165,7 @@ func (r *rig) login(address string) *rawClient {
 	c := dialRaw(r.t, address)
 	c.send(r.hello())
 	c.expect(proto.ServerCodeHello)
-	must(r.t, new(proto.ServerHello).DecodeAware(c.in, proto.Version))
+	chtest.Must(r.t, new(proto.ServerHello).DecodeAware(c.in, proto.Version))
 	c.send([]byte{0})
 	return c
 }
@@ -181,14 +174,14 @@ func (c *rawClient) send(packets ...[]byte) {
 	c.t.Helper()
 	for _, p := range packets {
 		_, err := c.Write(p)
-		must(c.t, err)
+		chtest.Must(c.t, err)
 	}
 }
 
 func (c *rawClient) expect(want proto.ServerCode) {
 	c.t.Helper()
 	code, err := c.in.UVarInt()
-	if must(c.t, err); proto.ServerCode(code) != want {
+	if chtest.Must(c.t, err); proto.ServerCode(code) != want {
 		c.t.Fatalf("got packet %d, want %v", code, want)
 	}
 }
@@ -196,8 +189,8 @@ func (c *rawClient) expect(want proto.ServerCode) {
 func (c *rawClient) block() (block proto.Block, results proto.Results) {
 	c.t.Helper()
 	_, err := c.in.Str()
-	must(c.t, err)
-	must(c.t, block.DecodeBlock(c.in, proto.Version, results.Auto()))
+	chtest.Must(c.t, err)
+	chtest.Must(c.t, block.DecodeBlock(c.in, proto.Version, results.Auto()))
 	return block, results
 }
 
@@ -206,12 +199,12 @@ func (c *rawClient) header() string {
 	c.t.Helper()
 	c.expect(proto.ServerCodeTableColumns)
 	var table proto.TableColumns
-	must(c.t, table.DecodeAware(c.in, proto.Version))
+	chtest.Must(c.t, table.DecodeAware(c.in, proto.Version))
 	c.expect(proto.ServerCodeData)
 	_, err := c.in.Str()
-	must(c.t, err)
+	chtest.Must(c.t, err)
 	var columns proto.ColInfoInput
-	must(c.t, new(proto.Block).DecodeBlock(c.in, proto.Version, &columns))
+	chtest.Must(c.t, new(proto.Block).DecodeBlock(c.in, proto.Version, &columns))
 	for _, column := range columns {
 		table.Second += column.Name + " " + string(column.Type) + "\n"
 	}
@@ -230,12 +223,12 @@ func (c *rawClient) outcome() error {
 			return nil
 		case proto.ServerCode(code) == proto.ServerCodeException:
 			var e proto.Exception
-			must(c.t, e.DecodeAware(c.in, proto.Version))
+			chtest.Must(c.t, e.DecodeAware(c.in, proto.Version))
 			return &ch.Exception{Code: e.Code, Name: e.Name, Message: e.Message}
 		case proto.ServerCode(code) == proto.ServerCodeProgress:
-			must(c.t, new(proto.Progress).DecodeAware(c.in, proto.Version))
+			chtest.Must(c.t, new(proto.Progress).DecodeAware(c.in, proto.Version))
 		case proto.ServerCode(code) == proto.ServerCodeProfile:
-			must(c.t, new(proto.Profile).DecodeAware(c.in, proto.Version))
+			chtest.Must(c.t, new(proto.Profile).DecodeAware(c.in, proto.Version))
 		default:
 			c.block()
 		}

@@ -49,25 +49,18 @@ func (r *rig) start(args ...string) *run {
 	cmd := exec.CommandContext(r.t.Context(), chtest.Binary(r.t), append([]string{"send", "--table", r.table}, args...)...)
 	cmd.Dir, cmd.Env = r.dir, []string{"CHPROXY_WAL_URL=" + r.URL, "CHPROXY_WAL_USER=" + r.db.User, "CHPROXY_WAL_PASSWORD=" + r.db.Password}
 	log, err := os.CreateTemp(r.dir, "log")
-	must(r.t, err)
+	chtest.Must(r.t, err)
 	defer log.Close()
 	cmd.Stdout, cmd.Stderr = log, log
 	stdin, err := cmd.StdinPipe()
-	must(r.t, err)
-	must(r.t, cmd.Start())
+	chtest.Must(r.t, err)
+	chtest.Must(r.t, cmd.Start())
 	return &run{r.t, cmd, stdin, log.Name()}
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 func (c *run) output() string {
 	text, err := os.ReadFile(c.log)
-	must(c.t, err)
+	chtest.Must(c.t, err)
 	return string(text)
 }
 
@@ -101,7 +94,7 @@ func (c *run) exits(code int, words ...string) string {
 
 func (r *rig) save(name, content string) string {
 	r.t.Helper()
-	must(r.t, os.WriteFile(filepath.Join(r.dir, name), []byte(content), 0o600))
+	chtest.Must(r.t, os.WriteFile(filepath.Join(r.dir, name), []byte(content), 0o600))
 	return name
 }
 
@@ -152,7 +145,7 @@ type relay struct {
 
 func newRelay(t *testing.T, address string) *relay {
 	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
-	must(t, err)
+	chtest.Must(t, err)
 	t.Cleanup(func() { _ = listener.Close() })
 	r := &relay{Listener: listener}
 	go func() {
@@ -220,7 +213,7 @@ func TestAnInterruptedFileIsLoadedOnceBySecondRun(t *testing.T) {
 	r.Do(chtest.Request{Path: "/v1/tables/" + r.table + "/pause"}).MustOK(t)
 	c := r.start(name)
 	c.says("log is full")
-	must(t, c.cmd.Process.Signal(os.Interrupt))
+	chtest.Must(t, c.cmd.Process.Signal(os.Interrupt))
 	c.exits(1, "interrupted", "Run again")
 
 	c = r.start(name)

@@ -41,6 +41,8 @@ type Body struct {
 	columns string
 	// settings are the caller's, with the parameters that are not written into the data.
 	settings map[string]string
+	// volatile means that the data may give other values each time it is read.
+	volatile bool
 	// shape and rows are from statement.ValuesShape.
 	shape string
 	rows  int
@@ -107,8 +109,9 @@ func NewBody(server *catalog.Server, columns []chtype.Column, batch segment.Meta
 	if b.data = text.Bytes(); b.size()+len(b.structure) > mostText {
 		return nil, err
 	}
+	b.volatile = isValues(s) && hasVolatileValue(b.data)
 	// A default such as randConstant() would be shared by all the rows of a call.
-	if isValues(s) && !hasVolatileValue(b.data) && !catalog.IsVolatile(b.structure) {
+	if isValues(s) && !b.volatile && !catalog.IsVolatile(b.structure) {
 		types := make([]string, len(listed))
 		for i, column := range listed {
 			types[i] = column.Type

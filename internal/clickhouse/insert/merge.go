@@ -101,7 +101,7 @@ func (r *Request) extend(run *run, columns []chtype.Column, batch segment.Meta, 
 		run.storedRows += rows
 		return true, nil
 	}
-	run.volatile = run.volatile || isValues(batch.Statement) && hasVolatileValue(body.data)
+	run.volatile = run.volatile || body.volatile
 	adjacent := len(run.places) > 0 && run.places[len(run.places)-1].storedBefore == run.storedRows
 	if run.add(body, adjacent) {
 		run.places = append(run.places, place{run.storedRows, own})

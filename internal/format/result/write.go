@@ -111,9 +111,14 @@ func (t *Table) document(l layout) []byte {
 		list(t.lines(nil, t.Rows, l)), len(t.Rows))
 }
 
+// tabEscapes escapes control characters, the backslash and one sign more.
+func tabEscapes(sign string) func(string) string {
+	return strings.NewReplacer(`\`, `\\`, sign, `\`+sign, "\t", `\t`, "\n", `\n`, "\r", `\r`, "\b", `\b`, "\f", `\f`, "\x00", `\0`).Replace
+}
+
 var (
-	tabText     = strings.NewReplacer(`\`, `\\`, `'`, `\'`, "\t", `\t`, "\n", `\n`, "\r", `\r`, "\b", `\b`, "\f", `\f`, "\x00", `\0`).Replace
-	tskvName    = strings.NewReplacer(`\`, `\\`, "=", `\=`, "\t", `\t`, "\n", `\n`, "\r", `\r`, "\b", `\b`, "\f", `\f`, "\x00", `\0`).Replace
+	tabText     = tabEscapes("'")
+	tskvName    = tabEscapes("=")
 	jsonEscapes = func() *strings.Replacer {
 		pairs := []string{`\`, `\\`, `"`, `\"`, "/", `\/`, "\t", `\t`, "\n", `\n`, "\r", `\r`, "\b", `\b`, "\f", `\f`, "\u2028", `\u2028`, "\u2029", `\u2029`}
 		for c := range ' ' {

@@ -47,11 +47,9 @@ func ValuesShape(data []byte, types []string) (shape string, rows int) {
 		case len(open) == 0, c == ';', isCommentAt(data, i):
 			return "", 0
 		case c == '\'':
-			for i++; i < len(data) && data[i] != '\''; i++ {
-				if data[i] == '\\' {
-					i++
-				}
-			}
+			l := lexer{text: data, pos: i}
+			l.quoted(tokenString)
+			i = l.pos - 1
 		case len(open) == 1 && (c == ',' || c == ')'):
 			if column == len(types) {
 				return "", 0

@@ -91,7 +91,7 @@ func (c *checker) table(ctx context.Context, known *catalog.Catalog, endpoint *c
 		err = c.probe(ctx, endpoint, table)
 	}
 	switch code := clickhouse.Code(err); {
-	case code == proto.ErrUnknownTable || code == proto.ErrUnknownDatabase:
+	case clickhouse.Has(code, clickhouse.MissingTable):
 		c.add(Fail, subject, "create it; until then its rows are refused, or wait on disk", "does not exist")
 	case code == proto.ErrAccessDenied:
 		if needed := neededGrant.FindStringSubmatch(err.Error()); needed != nil && !strings.HasPrefix(needed[1], "SHOW") && strings.ReplaceAll(needed[2], "`", "") != subject {

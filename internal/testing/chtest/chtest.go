@@ -33,7 +33,8 @@ func Eventually(t testing.TB, what string, done func() bool) {
 	}
 }
 
-func must(t testing.TB, err error) {
+// Must ends the test at an error.
+func Must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)

@@ -94,7 +94,7 @@ func reservePort() (port int, err error) {
 func FreeAddress(t testing.TB) string {
 	t.Helper()
 	port, err := reservePort()
-	must(t, err)
+	Must(t, err)
 	return "127.0.0.1:" + strconv.Itoa(port)
 }
 

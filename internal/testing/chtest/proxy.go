@@ -18,7 +18,7 @@ import (
 func Binary(t testing.TB, tags ...string) string {
 	t.Helper()
 	binary, err := build("cmd/chproxy-wal", tags...)
-	must(t, err)
+	Must(t, err)
 	return binary
 }
 
@@ -89,7 +89,7 @@ func (p *Proxy) Spawn() {
 	if p.Running() {
 		p.t.Fatal("the proxy is still running")
 	}
-	must(p.t, os.WriteFile(p.ConfigFile, []byte(p.Config), 0o600))
+	Must(p.t, os.WriteFile(p.ConfigFile, []byte(p.Config), 0o600))
 	args := []string{"serve", "--config", p.ConfigFile, "--listen", p.Address, "--data-dir", p.DataDir}
 	if p.ClickHouse != "" {
 		args = append(args, "--clickhouse", p.ClickHouse)
@@ -107,7 +107,7 @@ func (p *Proxy) Spawn() {
 		environ = append(environ, "CHPROXY_WAL_SERVER_NATIVE_LISTEN="+p.NativeAddress, "CHPROXY_WAL_CLICKHOUSE_NATIVE_ADDRESS="+p.Native)
 	}
 	run, err := spawn(p.log, append(environ, p.Env...), cmp.Or(p.Program, Binary(p.t, p.Tags...)), args...)
-	must(p.t, err)
+	Must(p.t, err)
 	p.run = run
 }
 
@@ -133,7 +133,7 @@ func (p *Proxy) Restart() {
 // Signal sends the process a signal.
 func (p *Proxy) Signal(signal os.Signal) {
 	p.t.Helper()
-	must(p.t, p.run.cmd.Process.Signal(signal))
+	Must(p.t, p.run.cmd.Process.Signal(signal))
 }
 
 // Stop sends SIGTERM and returns the exit code.

@@ -103,7 +103,7 @@ func (r Reply) MustOK(t testing.TB) Reply {
 // Decode fails the test unless the reply is OK and holds JSON that fits T.
 func Decode[T any](t testing.TB, r Reply) (value T) {
 	t.Helper()
-	must(t, json.Unmarshal(r.MustOK(t).Body, &value))
+	Must(t, json.Unmarshal(r.MustOK(t).Body, &value))
 	return value
 }
 

@@ -148,7 +148,7 @@ var sharedURL = sync.OnceValues(func() (string, error) {
 func Shared(t testing.TB) *Server {
 	t.Helper()
 	base, err := sharedURL()
-	must(t, err)
+	Must(t, err)
 	return &Server{URL: base, Account: admin(), t: t}
 }
 
@@ -183,10 +183,10 @@ func Shards(t testing.TB, profile string, weights ...int) []*Server {
 func private(t testing.TB, flags ...string) *Server {
 	t.Helper()
 	e, err := newEngine(flags...)
-	must(t, err)
+	Must(t, err)
 	t.Cleanup(func() {
 		e.run.kill()
-		must(t, os.RemoveAll(e.dir))
+		Must(t, os.RemoveAll(e.dir))
 	})
 	return &Server{URL: e.url(), Account: Account{User: "default"}, t: t, engine: e}
 }
@@ -211,7 +211,7 @@ func (s *Server) For(t testing.TB) *Server {
 func (s *Server) NativeAddress() string {
 	s.t.Helper()
 	u, err := url.Parse(s.URL)
-	must(s.t, err)
+	Must(s.t, err)
 	if e, ok := engines.Load(s.URL); ok {
 		flags := e.(*engine).flags
 		return net.JoinHostPort(u.Hostname(), flags[slices.Index(flags, "--tcp-port")+1])
@@ -226,7 +226,7 @@ func (s *Server) Dir() string { return s.engine.dir }
 func (s *Server) Restart() {
 	s.t.Helper()
 	s.Kill()
-	must(s.t, s.engine.start())
+	Must(s.t, s.engine.start())
 }
 
 // Do sends a request, as the server's own account unless it names another.
@@ -287,7 +287,7 @@ func (d *Database) SQL(query string) string {
 func (d *Database) Int(query string) int {
 	d.t.Helper()
 	n, err := strconv.Atoi(d.SQL(query))
-	must(d.t, err)
+	Must(d.t, err)
 	return n
 }
 

@@ -31,7 +31,7 @@ func NewTCPLink(t testing.TB, upstream string, secure *tls.Config) *TCPLink {
 	l := &TCPLink{Address: FreeAddress(t), upstream: upstream, secure: secure, thawed: make(chan struct{}), open: map[net.Conn]struct{}{}}
 	close(l.thawed)
 	listener, err := net.Listen("tcp", l.Address)
-	must(t, err)
+	Must(t, err)
 	t.Cleanup(func() {
 		_ = listener.Close() // nothing more is to come in either way
 		l.Up()

@@ -35,9 +35,9 @@ func TestTwoGiBBacklogStartsAndDrainsInBoundedMemory(t *testing.T) {
 	}
 	checkMemory := func(when string) {
 		process, err := procfs.NewProc(proxy.PID())
-		must(t, err)
+		chtest.Must(t, err)
 		status, err := process.NewStatus()
-		must(t, err)
+		chtest.Must(t, err)
 		t.Logf("peak RSS %s: %d MiB", when, status.VmHWM>>20)
 		if status.VmHWM > memory {
 			t.Errorf("that is more than %d MiB", memory>>20)

@@ -10,6 +10,8 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/chproxy-wal/chproxy-wal/internal/testing/chtest"
 )
 
 var withDisks = flag.Bool("powercut", false, "run the tests that mount scratch filesystems; needs root, loop devices and mkfs.ext4")
@@ -28,9 +30,9 @@ func newDisk(t *testing.T) *disk {
 		t.Skip("needs -powercut")
 	}
 	parent, err := filepath.EvalSymlinks(t.TempDir())
-	must(t, err)
+	chtest.Must(t, err)
 	d := &disk{t: t, dir: filepath.Join(parent, "mnt")}
-	must(t, os.Mkdir(d.dir, 0o700))
+	chtest.Must(t, os.Mkdir(d.dir, 0o700))
 	t.Cleanup(d.unmount)
 	return d
 }
@@ -45,8 +47,8 @@ func newTmpfs(t *testing.T, size int64) *disk {
 func newExt4(t *testing.T, size int64) *disk {
 	d := newDisk(t)
 	d.image = filepath.Join(filepath.Dir(d.dir), "disk.img")
-	must(t, os.WriteFile(d.image, nil, 0o600))
-	must(t, os.Truncate(d.image, size))
+	chtest.Must(t, os.WriteFile(d.image, nil, 0o600))
+	chtest.Must(t, os.Truncate(d.image, size))
 	d.run("mkfs.ext4", "-q", "-m", "0", "-b", "4096", d.image)
 	d.boot()
 	return d
@@ -82,24 +84,24 @@ func (d *disk) boot() { d.mount("-o", "loop,commit=600", d.image) }
 func (d *disk) cutPower() {
 	const shutdown, withoutFlushingTheJournal = 0x8004587d, 2
 	root, err := os.Open(d.dir)
-	must(d.t, err)
+	chtest.Must(d.t, err)
 	defer root.Close()
 
 	// The ioctl stops whichever filesystem holds the file, so make sure that it is ours.
 	var stat unix.Stat_t
-	must(d.t, unix.Fstat(int(root.Fd()), &stat))
+	chtest.Must(d.t, unix.Fstat(int(root.Fd()), &stat))
 	backing, err := os.ReadFile(fmt.Sprintf("/sys/dev/block/%d:%d/loop/backing_file", unix.Major(stat.Dev), unix.Minor(stat.Dev)))
 	if err != nil || strings.TrimSpace(string(backing)) != d.image {
 		d.t.Fatalf("%s is not a mount of %s, but of %q (%v)", d.dir, d.image, backing, err)
 	}
-	must(d.t, unix.IoctlSetPointerInt(int(root.Fd()), shutdown, withoutFlushingTheJournal))
-	must(d.t, root.Close())
+	chtest.Must(d.t, unix.IoctlSetPointerInt(int(root.Fd()), shutdown, withoutFlushingTheJournal))
+	chtest.Must(d.t, root.Close())
 	d.unmount()
 	d.boot()
 }
 
 func (d *disk) freeBytes() int64 {
 	var stat unix.Statfs_t
-	must(d.t, unix.Statfs(d.dir, &stat))
+	chtest.Must(d.t, unix.Statfs(d.dir, &stat))
 	return int64(stat.Bavail) * stat.Bsize
 }

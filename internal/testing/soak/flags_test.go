@@ -31,13 +31,6 @@ func onlyWhenLong(t *testing.T) {
 	}
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // dice are seeded, and safe for concurrent use.
 type dice struct {
 	mu     sync.Mutex

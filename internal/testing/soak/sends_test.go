@@ -55,7 +55,7 @@ func sendsOf(t *testing.T, proxy *chtest.Proxy, link *chtest.Link) map[int]sends
 		}
 	}
 	decoder, err := zstd.NewReader(nil)
-	must(t, err)
+	chtest.Must(t, err)
 	defer decoder.Close()
 	byBatch := map[int]sends{}
 	for _, insert := range link.Inserts() {
@@ -63,7 +63,7 @@ func sendsOf(t *testing.T, proxy *chtest.Proxy, link *chtest.Link) map[int]sends
 			continue
 		}
 		body, err := decoder.DecodeAll(insert.Body, nil)
-		must(t, err)
+		chtest.Must(t, err)
 		for _, id := range marksIn(body) {
 			if id.row == 0 {
 				byBatch[id.batch] = append(byBatch[id.batch], send{insert, warnings[insert.Params.Get("query_id")]})
