@@ -228,6 +228,34 @@ func TestDamageToTheJournalIsReportedAndFreesTheKeysOfWhatWasLost(t *testing.T) 
 	}
 }
 
+func TestDamageToAJournalThatCouldNotBeReplayedIsReportedForItsSegment(t *testing.T) {
+	r := inMemory(t, 1)
+	rows := []string{"row a", "row b", "row c"}
+	for _, row := range rows {
+		r.duplicate(row, row)
+	}
+	r.mem.Crash(memdisk.PowerCutKeepingNothing)
+	r.mem.SetHook(func(op memdisk.Op) error {
+		if op.Kind == memdisk.Write && strings.HasPrefix(op.Path, r.path(queuesDir)) {
+			return syscall.EIO
+		}
+		return nil
+	})
+	r.rig = open(t, dataDir, Options{FS: r.mem.Process()})
+	r.mem.SetHook(nil)
+	path, content := r.file(journalDir, vfs.LogFile)
+	must(t, r.mem.Damage(path, int64(strings.Index(content, "row b")), int64(len("row b"))))
+
+	r.expect("row a", "row c")
+	if got := r.Quarantine(); len(got) != 1 || got[0].Kind != report.Damaged || got[0].Rows != 1 || !strings.Contains(got[0].Reason, queuesDir) {
+		t.Fatalf("reported %+v", got)
+	}
+	for _, row := range rows {
+		r.duplicate(row, row)
+	}
+	r.expect("row b")
+}
+
 func TestASegmentThatADamagedJournalNoLongerNamesIsStillSynced(t *testing.T) {
 	for _, then := range []string{"a checkpoint", "another kill", "saved keys"} {
 		r := inMemory(t, 1)

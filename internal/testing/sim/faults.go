@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -107,32 +108,43 @@ func (r *run) fileIn(dir string, wanted func(name string) bool) string {
 }
 
 func (r *run) damageLog(name string) {
-	if id := r.damageIn("queues", name); id != "" {
+	if id, _ := r.damageIn("queues", name); id != "" {
 		r.history.record(func() { r.history.damaged[id] = true })
 	}
 }
 
+var segmentID = regexp.MustCompile(`[0-9a-f]{32}`)
+
 // damageJournal often cuts the power as well, since otherwise the segments still have the rows.
 func (r *run) damageJournal(name string) {
-	if id := r.damageIn("journal", name); id != "" {
-		r.history.record(func() { r.history.damagedJournal[id] = true })
-		if r.dice.oneIn(2) {
-			r.crash()
+	id, intact := r.damageIn("journal", name)
+	if id == "" {
+		return
+	}
+	r.history.record(func() {
+		r.history.damagedJournal[id] = true
+		// A segment whose log could not be written is read from the journal, and reports the damage as its own.
+		for _, fed := range segmentID.FindAllString(intact, -1) {
+			r.history.damaged[fed] = true
 		}
+	})
+	if r.dice.oneIn(2) {
+		r.crash()
 	}
 }
 
-// damageIn spoils some log under a directory of the store, and returns its id, or "" if there is none.
-func (r *run) damageIn(dir, name string) (id string) {
+// damageIn spoils some log under a directory of the store. It returns the log's id, or "" if there
+// is none, and what the log held before.
+func (r *run) damageIn(dir, name string) (id, intact string) {
 	file := r.fileIn(dir, func(name string) bool { return name == vfs.LogFile })
-	info, err := r.disk.Process().Stat(file)
-	if file == "" || err != nil || info.Size() == 0 {
-		return ""
+	content, err := vfs.ReadFile(r.disk.Process(), file)
+	if file == "" || err != nil || len(content) == 0 {
+		return "", ""
 	}
-	offset, length := r.dice.below(int(info.Size())), pick(r.dice, 1, 40, 512)
+	offset, length := r.dice.below(len(content)), pick(r.dice, 1, 40, 512)
 	r.history.fault(name, fmt.Sprintf("%d bytes at %d of %s", length, offset, file))
 	_ = r.disk.Damage(file, int64(offset), int64(length)) // it may have been removed meanwhile
-	return path.Ext(path.Dir(file))[1:]
+	return path.Ext(path.Dir(file))[1:], string(content)
 }
 
 var linkFaults = []fault{
