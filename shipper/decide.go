@@ -10,8 +10,7 @@ import (
 )
 
 const (
-	// transitGrace lets a request that was still on its way reach the server before we conclude
-	// that it never did.
+	// transitGrace lets a request that was still on its way reach the server before we settle its doubt.
 	transitGrace  = 500 * time.Millisecond
 	askAgainAfter = 500 * time.Millisecond
 	// maxRounds bounds how often a piece that the server keeps confirming in part gets a new token.
@@ -261,22 +260,18 @@ func decideDoubt(s state, e evidence) action {
 	// One block into one partition is there whole or not at all.
 	tableHasAll := r.Parts > 0 && !p.otherRows && (p.rows > 0 && r.PartRows >= p.rows || p.atomic && !t.partitioned && s.stage != cutShort && !r.Finished)
 	mayRepeat := s.stage == inDoubt && p.obstacle == insert.NoObstacle
-	logDelay := transitGrace
-	if r.Readable && !r.Flushed {
-		logDelay = s.logDelay
-	}
 	switch {
 	case r.Running:
 		return action{verb: awaitRecords, next: s.stage, wait: askAgainAfter}
+	case e.quiet < transitGrace:
+		// The records may be of one attempt while another is on its way. Its token is no guard
+		// either: the pieces that follow can push that out of the window before it arrives.
+		return action{verb: awaitRecords, next: s.stage, wait: transitGrace - e.quiet}
 	case r.Finished && r.Written >= p.rows, tableHasAll && !t.passesOn:
 		return landed(s, e, r.Repeated || !e.fromSameNode && s.attempts > 1)
 	case r.Finished:
 		return confirmWritten(s)
 	case r.Unstarted && e.fromSameNode, r.FailedWith != 0 && leftNoPart(s, e, r.FailedWith):
-		if s.attempts > 1 && e.quiet < transitGrace {
-			// The records may be of one attempt, while another is still on its way.
-			return action{verb: awaitRecords, next: s.stage, wait: transitGrace - e.quiet}
-		}
 		return action{verb: moveOn, next: unsent}
 	case mayRepeat && e.token == notAsked:
 		return action{verb: askToken}
@@ -284,8 +279,8 @@ func decideDoubt(s state, e evidence) action {
 		return action{verb: repeat}
 	case e.recordsFailed:
 		return action{verb: retryLater, next: s.stage}
-	case e.quiet < logDelay:
-		return action{verb: awaitRecords, next: s.stage, wait: min(logDelay-e.quiet, 2*askAgainAfter)}
+	case r.Readable && !r.Flushed && e.quiet < s.logDelay:
+		return action{verb: awaitRecords, next: s.stage, wait: min(s.logDelay-e.quiet, 2*askAgainAfter)}
 	case tableHasAll && !t.hasWindow && !p.replayed:
 		// Sending it again would feed the views, but double the table's own rows. They are kept
 		// for an operator, who can export them for the views.

@@ -224,6 +224,9 @@ var specification = []rule{
 	// An INSERT may have landed.
 	{"a doubt is put to the records first", inDoubt, given(tokenHolds), do(askRecords)},
 	{"an INSERT that still runs is waited for", inDoubt, given(logs(records{Running: true}), tokenHolds), then(awaitRecords, inDoubt)},
+	{"so is a request that may still be on its way", inDoubt, given(noLogs, tokenIsGone, quiet(0)), then(awaitRecords, inDoubt)},
+	{"whose token may be forgotten by the time it arrives", inDoubt, given(noLogs, tokenHolds, quiet(0)), then(awaitRecords, inDoubt)},
+	{"even if the records show an attempt, which may be an earlier one", inDoubt, given(logs(records{Finished: true, Written: 100}), quiet(0)), then(awaitRecords, inDoubt)},
 	{"one that finished is confirmed", inDoubt, given(views, logs(records{Finished: true, Written: 100})), do(confirm)},
 	{"on any node's word", inDoubt, given(logs(records{Finished: true, Written: 100}), ofAnother, attempts(1)), do(confirm)},
 	{"or the next shard is due", inDoubt, given(moreShards, logs(records{Finished: true, Written: 100})), then(nextShard, unsent)},
@@ -257,7 +260,6 @@ var specification = []rule{
 	{"data that is refused is not repeated", repeatRefused, given(noLogs, tokenHolds), countedResend},
 	{"nor is a piece that must not be sent", inDoubt, given(obstacle(insert.Blocked), noLogs, tokenHolds), then(retryLater, inDoubt)},
 	{"one that no longer fits goes to quarantine with its doubt", inDoubt, given(obstacle(insert.Unsendable), noLogs), do(reject)},
-	{"a request may still be on its way", inDoubt, given(noLogs, tokenIsGone, quiet(0)), then(awaitRecords, inDoubt)},
 	{"logs that we cannot flush get their time", inDoubt, given(logs(records{}), unflushed, tokenIsGone, quiet(time.Second)), then(awaitRecords, inDoubt)},
 	{"flushed ones need none", inDoubt, given(logs(records{}), tokenIsGone, quiet(time.Second)), countedResend},
 	{"nor do those that we cannot read", inDoubt, given(noLogs, tokenIsGone, quiet(time.Second)), countedResend},
