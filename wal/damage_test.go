@@ -317,6 +317,28 @@ func TestAReplayedPieceThatLosesItsMarkerIsNotSkippedForALaterOneInQuarantine(t 
 	}
 }
 
+func TestAPieceThatALostMarkerHasDoubledGoesToQuarantineOnce(t *testing.T) {
+	r := inMemory(t, 1)
+	r.add("bad", "good")
+	r.reject(r.take(), 1)
+	r.checkpoint()
+	marker, _ := r.file(queuesDir, sealedPrefix)
+	_, err := r.Replay(r.Quarantine()[0].ID, nil)
+	must(t, errors.Join(err, r.disk.Remove(marker)))
+	r.restart(memdisk.Kill)
+
+	head := r.take()
+	r.reject(head, 1)
+	must(t, head.Confirm(2, 0))
+	r.reject(r.take(), 1)
+	if got := r.q.Report(); got.PendingRows != 0 || got.QuarantinedRows != 1 {
+		t.Fatalf("got %+v", got)
+	}
+	_, err = r.Replay(r.Quarantine()[0].ID, nil)
+	must(t, err)
+	r.expect("bad")
+}
+
 func TestARecoveredLogThatCannotBeSyncedVouchesForNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		for seed := range uint64(20) {

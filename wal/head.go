@@ -201,12 +201,15 @@ func (h *Head) Reject(to int, rejection Rejection) (quarantined bool, err error)
 		defer func() { w.done <- outcome{rejection: &rejection} }()
 		return false, h.advance(to, totals, false)
 	}
-	// A crash after this finds the entry at start-up, and takes the piece out of the segment then.
-	e, err := q.store.quarantinePiece(q.table, piece, before, rejection)
-	if err != nil {
-		return false, fmt.Errorf("moving rows to quarantine: %w", err)
+	// After a lost marker both a segment and its replay can hold the piece, and the first has made the entry.
+	if !q.store.quarantine.has(piece.Name()) {
+		// A crash after this finds the entry at start-up, and takes the piece out of the segment then.
+		e, err := q.store.quarantinePiece(q.table, piece, before, rejection)
+		if err != nil {
+			return false, fmt.Errorf("moving rows to quarantine: %w", err)
+		}
+		h.segment.unlisted = append(h.segment.unlisted, e)
 	}
-	h.segment.unlisted = append(h.segment.unlisted, e)
 	rejection.Quarantined = true
 	defer q.answer(h.segment, to, outcome{rejection: &rejection})
 	return true, errors.Join(h.setKeys(piece, keyQuarantined), h.advance(to, totals, false))
