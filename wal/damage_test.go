@@ -317,6 +317,23 @@ func TestAReplayedPieceThatLosesItsMarkerIsNotSkippedForALaterOneInQuarantine(t 
 	}
 }
 
+func TestAReplayedPieceWithAGapThatLosesItsMarkerShipsFromItsFirstBatch(t *testing.T) {
+	r := inMemory(t, 1)
+	r.add("first", "damaged", "last")
+	r.checkpoint()
+	path, content := r.file(queuesDir, vfs.LogFile)
+	must(t, r.mem.Damage(path, int64(strings.Index(content, "damaged")), 5))
+	head := r.take()
+	r.reject(head, 3)
+	r.checkpoint()
+	_, err := r.Replay(head.Piece(0, 3).Name(), nil)
+	must(t, err)
+	marker, _ := r.file(queuesDir, sealedPrefix)
+	must(t, r.disk.Remove(marker))
+	r.restart(memdisk.Kill)
+	r.expect("first", "last")
+}
+
 func TestAPieceThatALostMarkerHasDoubledGoesToQuarantineOnce(t *testing.T) {
 	r := inMemory(t, 1)
 	r.add("bad", "good")

@@ -186,12 +186,24 @@ func (q *Queue) sealRecovered(seg *segmentDir, log *logReader, index *segment.In
 	if markerLost {
 		next.SealedBy, next.Round = SealedByLostMarker, roundAfterLostMarker
 		if len(index.Damage) == 0 {
-			// A replayed piece does not start at 0.
-			next.From = index.End() - totals.Batches
+			// A replayed piece need not start at 0, and has gaps where its batches were damaged before.
+			if next.From, err = firstBatch(index); err != nil {
+				return err
+			}
 		}
 		s.log.Error().Stringer("table", q.table).Str("segment", seg.dir).Int64("rows", next.rows).
 			Msg("a segment's marker is missing or damaged; all its rows are sent, and any that were delivered before will be doubled")
 	}
 	seg.state = next
 	return nil
+}
+
+// firstBatch returns the number of a segment's first intact batch, or its end if it has none.
+func firstBatch(index *segment.Index) (int, error) {
+	first := index.End()
+	err := index.Piece(0, first).Each(func(number int, _ segment.Meta, _ io.Reader) error {
+		first = min(first, number)
+		return nil
+	})
+	return first, err
 }
