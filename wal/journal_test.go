@@ -277,6 +277,30 @@ func TestASegmentThatADamagedJournalNoLongerNamesIsStillSynced(t *testing.T) {
 	}
 }
 
+func TestNoKeyIsSavedForASegmentWhoseMarkerCouldNotBeMade(t *testing.T) {
+	r := inMemory(t, 1)
+	r.duplicate("row a", "a")
+	r.mem.Crash(memdisk.PowerCutKeepingNothing)
+	r.mem.SetHook(func(op memdisk.Op) error {
+		if op.Kind == memdisk.Create && strings.HasPrefix(op.Path, r.path(queuesDir)+"/") {
+			return syscall.ENOSPC
+		}
+		return nil
+	})
+	r.rig = open(t, dataDir, Options{FS: r.mem.Process()})
+	_ = r.saveKeys() // the repeat below judges it
+	path, content := r.file(journalDir, vfs.LogFile)
+	must(t, r.mem.Damage(path, int64(strings.Index(content, "row a")), 5))
+	r.mem.Crash(memdisk.PowerCutKeepingNothing)
+	r.mem.SetHook(nil)
+	r.rig = open(t, dataDir, Options{FS: r.mem.Process()})
+
+	if r.duplicate("row a", "a") {
+		t.Fatal("the row is lost, and its repeat is dropped")
+	}
+	r.expect("row a")
+}
+
 func TestRowsThatFitOnlyTheJournalShipFromThere(t *testing.T) {
 	for _, restart := range []bool{false, true} {
 		r := fresh(t, Options{})
