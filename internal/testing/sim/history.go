@@ -154,6 +154,10 @@ func (h *history) begin(b *batch) {
 
 func (h *history) ack(b *batch, receipt ingest.Receipt) {
 	h.record(func() {
+		if receipt.Segment != "" && receipt.Segment != b.segment && h.damaged[b.segment] {
+			// It was given up as damaged, and its resend has a new place in the order.
+			b.acked = 0
+		}
 		b.acked, b.segment = cmp.Or(b.acked, len(h.events)+1), cmp.Or(receipt.Segment, b.segment)
 		b.unchecked = b.unchecked || receipt.Verbatim && !b.verbatim
 	})
