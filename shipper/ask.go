@@ -38,6 +38,7 @@ func (a *attempt) send(ctx context.Context) error {
 // rows. Other bytes would get another token, but here that would double them, and the rows are the same.
 func (a *attempt) repeat(ctx context.Context) error {
 	flight := *a.head.Progress().Flight
+	flight.Repeated = true
 	if flight.Node != a.site.node {
 		// No one node's records tell all from now on.
 		flight.Node = ""

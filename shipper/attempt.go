@@ -175,6 +175,7 @@ func (a *attempt) state() state {
 		},
 	}
 	if flight := progress.Flight; flight != nil {
+		s.repeated = flight.Repeated
 		s.piece.shardsChanged = insert.ShardOf(flight.Digest) > 0 && !insert.SameRows(flight.Digest, r.Digest)
 		s.piece.otherRows = flight.To != r.Piece.To || !insert.SameRows(flight.Digest, r.Digest)
 		s.piece.keepsToken = !s.piece.otherRows && r.Deduplicated && anySink(func(s catalog.Sink) bool { return s.Window > 0 || s.WindowUnread })

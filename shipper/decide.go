@@ -268,7 +268,7 @@ func decideDoubt(s state, e evidence) action {
 		// either: the pieces that follow can push that out of the window before it arrives.
 		return action{verb: awaitRecords, next: s.stage, wait: transitGrace - e.quiet}
 	case r.Finished && r.Written >= p.rows, tableHasAll && !t.passesOn:
-		return landed(s, e, r.Repeated || !e.fromSameNode && s.attempts > 1)
+		return landed(s, e, r.Repeated || s.repeated && (!e.fromSameNode || !r.Flushed))
 	case r.Finished:
 		return confirmWritten(s)
 	case r.Unstarted && e.fromSameNode, r.FailedWith != 0 && leftNoPart(s, e, r.FailedWith):

@@ -45,6 +45,7 @@ var (
 	otherRows     fact = func(s *state, _ *evidence) { s.piece.otherRows = true }
 	keepsToken    fact = func(s *state, _ *evidence) { s.piece.keepsToken = true }
 	wasCounted    fact = func(s *state, _ *evidence) { s.counted = true }
+	wasRepeated   fact = func(s *state, _ *evidence) { s.repeated = true }
 	waitedEnough  fact = func(s *state, _ *evidence) { s.columnWaitOver = true }
 	views         fact = func(s *state, _ *evidence) { s.table.passesOn = true }
 	shards        fact = func(s *state, _ *evidence) { s.table.passesOn, s.table.logsAllParts = true, false }
@@ -231,8 +232,9 @@ var specification = []rule{
 	{"on any node's word", inDoubt, given(logs(records{Finished: true, Written: 100}), ofAnother, attempts(1)), do(confirm)},
 	{"or the next shard is due", inDoubt, given(moreShards, logs(records{Finished: true, Written: 100})), then(nextShard, unsent)},
 	{"if a repeat ran, the token must have held", inDoubt, given(logs(records{Finished: true, Written: 100, Repeated: true}), tokenIsGone), action{verb: confirm, duplicate: counted}},
-	{"also if one may have run unseen", inDoubt, given(logs(records{Finished: true, Written: 100}), ofAnother, attempts(2)), do(askToken)},
-	{"which the node that took it would know", inDoubt, given(logs(records{Finished: true, Written: 100}), attempts(2)), do(confirm)},
+	{"also if one may have run unseen", inDoubt, given(logs(records{Finished: true, Written: 100}), ofAnother, wasRepeated), do(askToken)},
+	{"which the node that took it would know", inDoubt, given(logs(records{Finished: true, Written: 100}), wasRepeated), do(confirm)},
+	{"once it has flushed its logs", inDoubt, given(logs(onePart), unflushed, wasRepeated), do(askToken)},
 	{"parts that have all the rows confirm it too", inDoubt, given(partitioned, logs(onePart)), do(confirm)},
 	{"and so does the one part of one block", inDoubt, given(logs(records{Parts: 1, PartRows: 7})), do(confirm)},
 	{"but not one of several partitions", inDoubt, given(partitioned, logs(records{Parts: 1, PartRows: 7})), do(askToken)},

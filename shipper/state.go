@@ -43,6 +43,8 @@ type state struct {
 	failingFor time.Duration
 	// blamed counts the pieces of rows that went to quarantine on such evidence since the table last took one.
 	blamed int
+	// repeated means that a repeat of the INSERT in doubt may have been sent, also before a restart.
+	repeated bool
 	// counted means that a repeat of the INSERT in doubt has been counted as a possible duplicate.
 	counted bool
 	// columnWaitOver means that a missing column has been waited for as long as configured.

@@ -64,6 +64,8 @@ type Flight struct {
 	Window string
 	// Since is when it began, to the millisecond.
 	Since time.Time
+	// Repeated means that it may have been sent more than once.
+	Repeated bool
 }
 
 // Progress is how far a segment has been delivered.
@@ -117,6 +119,9 @@ func (s state) marker() string {
 		if f.Tables != "" {
 			name += ",tables=" + f.Tables
 		}
+		if f.Repeated {
+			name += ",again"
+		}
 	}
 	return name
 }
@@ -137,8 +142,9 @@ func parseMarker(name string) (s state, ok bool) {
 	}
 	if fields["sent"] != "" {
 		sent, _ := strconv.ParseInt(fields["sent"], 10, 64)
+		_, again := fields["again"]
 		s.Flight = &Flight{
-			To: int(number("to")), Since: time.UnixMilli(sent),
+			To: int(number("to")), Since: time.UnixMilli(sent), Repeated: again,
 			Endpoint: fields["endpoint"], Digest: fields["digest"], Window: fields["window"], Node: fields["node"], Tables: fields["tables"],
 		}
 	}

@@ -141,7 +141,7 @@ func TestARestartKnowsWhatWasInFlightAndWhatHadLeft(t *testing.T) {
 	r.add("a", "b", "c")
 	head := r.take()
 	must(t, head.Confirm(1, 0))
-	flight := Flight{To: 2, Endpoint: "e1", Node: "0a", Tables: "1b", Digest: "d1", Window: "local", Since: time.UnixMilli(1234)}
+	flight := Flight{To: 2, Endpoint: "e1", Node: "0a", Tables: "1b", Digest: "d1", Window: "local", Since: time.UnixMilli(1234), Repeated: true}
 	must(t, head.MarkSending(flight))
 
 	after := r.crash()
@@ -199,7 +199,7 @@ func TestALaterFormatStopsStartUpAndIsLeftAlone(t *testing.T) {
 
 func TestTheLongestMarkerFitsAFileName(t *testing.T) {
 	const hex, batches = "01234567", 1 << 24
-	flight := &Flight{To: batches, Endpoint: hex, Node: hex, Tables: hex, Window: "r" + hex, Digest: strings.Repeat("d", 48), Since: time.Now()}
+	flight := &Flight{To: batches, Endpoint: hex, Node: hex, Tables: hex, Window: "r" + hex, Digest: strings.Repeat("d", 48), Since: time.Now(), Repeated: true}
 	s := state{Progress: Progress{SealedBy: sealedByInterval, From: batches, End: batches, Round: batches, Flight: flight}, size: 1 << 36, rows: 1 << 32, unsavedKeys: true}
 	if _, ok := parseMarker(s.marker()); !ok || len(s.marker()) > 255 {
 		t.Fatalf("%d bytes, parsed: %v", len(s.marker()), ok)
