@@ -107,8 +107,9 @@ func (a *attempt) reject(reason *clickhouse.Exception) error {
 		reason = exceptionOf(a.err)
 	}
 	reason = cmp.Or(reason, a.request.Reason)
-	mayHaveLanded, shipment := a.head.Progress().Flight != nil, a.shipment()
-	if end := a.head.Progress().End; piece.To < end && !mayHaveLanded && !a.head.Awaited(piece.From) && a.head.Overdrawn() {
+	progress, shipment := a.head.Progress(), a.shipment()
+	mayHaveLanded := progress.Flight != nil || progress.SealedBy == wal.SealedByResend || progress.SealedBy == wal.SealedByLostMarker
+	if end := progress.End; piece.To < end && progress.Flight == nil && !a.head.Awaited(piece.From) && a.head.Overdrawn() {
 		grouped := *reason
 		grouped.Message += " The proxy's disk quota is used up, so the rest of the segment went to quarantine with these rows, untried. A replay sorts them."
 		piece.To, reason = end, &grouped

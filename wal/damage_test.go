@@ -334,6 +334,22 @@ func TestAReplayedPieceWithAGapThatLosesItsMarkerShipsFromItsFirstBatch(t *testi
 	r.expect("first", "last")
 }
 
+func TestQuarantineRemembersThatAPiecesMarkerWasLost(t *testing.T) {
+	r := inMemory(t, 1)
+	r.add("bad")
+	r.take()
+	r.checkpoint()
+	marker, _ := r.file(queuesDir, sealedPrefix)
+	must(t, r.disk.Remove(marker))
+	r.restart(memdisk.Kill)
+	r.reject(r.take(), 1)
+	entry := r.Quarantine()[0]
+	_, err := r.Replay(entry.ID, nil)
+	if must(t, err); !entry.MayHaveLanded || r.take().Progress().SealedBy != SealedByLostMarker {
+		t.Fatalf("%+v is replayed as %+v", entry, r.take().Progress())
+	}
+}
+
 func TestAPieceThatALostMarkerHasDoubledGoesToQuarantineOnce(t *testing.T) {
 	r := inMemory(t, 1)
 	r.add("bad", "good")

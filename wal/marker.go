@@ -100,6 +100,11 @@ func (s *state) remove(rows, uncounted int64) {
 
 func (s state) finished() bool { return s.SealedBy != "" && s.From >= s.End }
 
+// mayBeDelivered reports whether ClickHouse may have had the batches before they were last queued.
+func (s state) mayBeDelivered() bool {
+	return s.SealedBy == SealedByResend || s.SealedBy == SealedByLostMarker
+}
+
 func (s state) marker() string {
 	name := fmt.Sprintf("%s%s,size=%d,rows=%d,from=%d,end=%d", sealedPrefix, s.SealedBy, s.size, s.rows, s.From, s.End)
 	if s.uncounted > 0 {
