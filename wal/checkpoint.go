@@ -129,8 +129,11 @@ func (j *journal) checkpoint(all bool) error {
 		})
 	}
 	err := s.together(syncs...)
+	for _, f := range due {
+		err = errors.Join(err, f.reportDamage())
+	}
 	return errors.Join(err, j.drop(slices.DeleteFunc(due, func(f *journalFile) bool {
-		return slices.ContainsFunc(pending[f], func(seg *segmentDir) bool { return segments[seg].err != nil })
+		return len(f.unreported) > 0 || slices.ContainsFunc(pending[f], func(seg *segmentDir) bool { return segments[seg].err != nil })
 	})))
 }
 

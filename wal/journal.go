@@ -63,6 +63,8 @@ type journalFile struct {
 	unsyncedFrom int64
 	// damaged means that start-up found bytes in it that are no intact commit.
 	damaged bool
+	// unreported copy its damage to quarantine, where start-up could not. The file stays until they have.
+	unreported []func() error
 	// fed are the segments that it holds, by name. Guarded by journal.mu.
 	fed map[string]*segmentDir
 }

@@ -277,6 +277,29 @@ func TestASegmentThatADamagedJournalNoLongerNamesIsStillSynced(t *testing.T) {
 	}
 }
 
+func TestDamageToTheJournalIsReportedOnceTheDiskHasRoom(t *testing.T) {
+	r := inMemory(t, 1)
+	r.add("row a", "row b")
+	path, content := r.file(journalDir, vfs.LogFile)
+	must(t, r.mem.Damage(path, int64(strings.Index(content, "row a")), 5))
+	r.mem.Crash(memdisk.PowerCutKeepingNothing)
+	r.mem.SetHook(func(op memdisk.Op) error {
+		if op.Kind == memdisk.Create && strings.HasSuffix(op.Path, damagedFile) {
+			return syscall.ENOSPC
+		}
+		return nil
+	})
+	r.rig = open(t, dataDir, Options{FS: r.mem.Process()})
+	if err := r.upkeepRound(true); !errors.Is(err, syscall.ENOSPC) {
+		t.Fatalf("the checkpoint got %v", err)
+	}
+	r.mem.SetHook(nil)
+	r.checkpoint()
+	if got := r.Quarantine(); len(got) != 1 || got[0].Kind != report.Damaged || !r.journal.isEmpty() {
+		t.Fatalf("reported %+v", got)
+	}
+}
+
 func TestNoKeyIsSavedForASegmentWhoseMarkerCouldNotBeMade(t *testing.T) {
 	r := inMemory(t, 1)
 	r.duplicate("row a", "a")

@@ -102,8 +102,21 @@ func (s *Store) replayJournalFile(f *journalFile, content journalContent, newest
 		where := fmt.Sprintf("%d bytes at offset %d of %s", r.Length, r.Offset, filepath.Join(journalDir, filepath.Base(f.dir), vfs.LogFile))
 		n := note{Table: unknownTable, Kind: kind, Reason: where + " " + reason, Segment: f.id.String()}
 		// A full disk must be able to start, so the copy may fail, which is logged.
-		_ = s.quarantineBytes(n, content.reader(), r)
+		keep := func() error { return s.quarantineBytes(n, content.reader(), r) }
+		if keep() != nil && kind == report.Damaged {
+			f.unreported = append(f.unreported, keep)
+		}
 	}
+}
+
+// reportDamage tries again what start-up could not. The caller holds upkeep.running.
+func (f *journalFile) reportDamage() error {
+	for ; len(f.unreported) > 0; f.unreported = f.unreported[1:] {
+		if err := f.unreported[0](); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (c journalContent) reader() *logReader {
