@@ -164,7 +164,7 @@ func (a *attempt) state() state {
 		piece: piece{
 			batches: r.Totals.Batches, rows: r.Rows, verbatim: r.Verbatim, merged: r.Merged, awaited: r.Totals.Batches == 1 && a.head.Awaited(r.Piece.From),
 			altered: r.Altered, obstacle: r.Obstacle, hasSettings: r.HasSettings(), uses: r.Uses &^ w.avoid,
-			callersSettings: r.CallersSettings(), small: !r.Verbatim && r.Cost < smallCost,
+			hasGaps: r.Totals.Batches < r.Piece.To-r.Piece.From, callersSettings: r.CallersSettings(), small: !r.Verbatim && r.Cost < smallCost,
 			replayed: a.head.Replayed, retained: progress.SealedBy == wal.SealedByResend, markerLost: progress.SealedBy == wal.SealedByLostMarker,
 			atomic: r.Atomic, canBeGradual: r.CanBeGradual, manyShards: r.ManyShards, earlierShards: r.Shard > 1, moreShards: r.MoreShards,
 		},

@@ -57,7 +57,11 @@ func decide(s state, e evidence) action {
 	case refused:
 		return decideRefusal(s, e, unsent)
 	default:
-		return decideDoubt(s, e)
+		act := decideDoubt(s, e)
+		if s.repeated && (act.verb == reject || act.verb == confirmPart) {
+			return afterRepeat(s, e, act)
+		}
+		return act
 	}
 }
 
@@ -257,8 +261,9 @@ func decideDoubt(s state, e evidence) action {
 		return action{verb: askRecords}
 	}
 	r := *e.records
-	// One block into one partition is there whole or not at all.
-	tableHasAll := r.Parts > 0 && !p.otherRows && (p.rows > 0 && r.PartRows >= p.rows || p.atomic && !t.partitioned && s.stage != cutShort && !r.Finished)
+	// One block into one partition is there whole or not at all. The part log cannot tell two sends
+	// of a piece apart, so it may count rows that damage has since taken out.
+	tableHasAll := r.Parts > 0 && !p.otherRows && !p.hasGaps && (p.rows > 0 && r.PartRows >= p.rows || p.atomic && !t.partitioned && s.stage != cutShort && !r.Finished)
 	mayRepeat := s.stage == inDoubt && p.obstacle == insert.NoObstacle
 	switch {
 	case r.Running:

@@ -43,6 +43,7 @@ var (
 	earlierShards fact = func(s *state, _ *evidence) { s.piece.earlierShards = true }
 	shardsChanged fact = func(s *state, _ *evidence) { s.piece.shardsChanged = true }
 	otherRows     fact = func(s *state, _ *evidence) { s.piece.otherRows = true }
+	hasGaps       fact = func(s *state, _ *evidence) { s.piece.hasGaps = true }
 	keepsToken    fact = func(s *state, _ *evidence) { s.piece.keepsToken = true }
 	wasCounted    fact = func(s *state, _ *evidence) { s.counted = true }
 	wasRepeated   fact = func(s *state, _ *evidence) { s.repeated = true }
@@ -240,6 +241,7 @@ var specification = []rule{
 	{"but not one of several partitions", inDoubt, given(partitioned, logs(records{Parts: 1, PartRows: 7})), do(askToken)},
 	{"whose rows nobody has counted", inDoubt, given(verbatim, partitioned, logs(onePart)), do(askToken)},
 	{"nor parts of other rows than the piece has now", inDoubt, given(otherRows, logs(onePart)), do(askToken)},
+	{"which an earlier send may have left, before damage took some", inDoubt, given(hasGaps, partitioned, logs(onePart)), do(askToken)},
 	{"nor one of several blocks", inDoubt, given(manyBlocks, logs(records{Parts: 1, PartRows: 7})), do(askToken)},
 	{"nor a part of a body that was cut", cutShort, given(logs(records{Parts: 1, PartRows: 7})), countedResend},
 	{"nor a part that the views may lack", inDoubt, given(views, logs(onePart)), do(askToken)},
@@ -262,6 +264,8 @@ var specification = []rule{
 	{"data that is refused is not repeated", repeatRefused, given(noLogs, tokenHolds), countedResend},
 	{"nor is a piece that must not be sent", inDoubt, given(obstacle(insert.Blocked), noLogs, tokenHolds), then(retryLater, inDoubt)},
 	{"one that no longer fits goes to quarantine with its doubt", inDoubt, given(obstacle(insert.Unsendable), noLogs), do(reject)},
+	{"if it was repeated, its token is checked first", inDoubt, given(obstacle(insert.Unsendable), wasRepeated, noLogs, tokenIsGone), action{verb: reject, duplicate: counted}},
+	{"as it is before a part is confirmed", cutShort, given(wasRepeated, noLogs), do(askToken)},
 	{"logs that we cannot flush get their time", inDoubt, given(logs(records{}), unflushed, tokenIsGone, quiet(time.Second)), then(awaitRecords, inDoubt)},
 	{"flushed ones need none", inDoubt, given(logs(records{}), tokenIsGone, quiet(time.Second)), countedResend},
 	{"nor do those that we cannot read", inDoubt, given(noLogs, tokenIsGone, quiet(time.Second)), countedResend},

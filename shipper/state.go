@@ -67,6 +67,8 @@ type piece struct {
 	// otherRows means that it is no longer what the INSERT in doubt held, as after damage. keepsToken
 	// means that it is, and would go under the same token to a table with a window.
 	otherRows, keepsToken bool
+	// hasGaps means that some of its batches are damaged.
+	hasGaps bool
 	// hasSettings means that a caller or the operator has added settings to ours.
 	hasSettings     bool
 	callersSettings []string
