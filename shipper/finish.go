@@ -108,7 +108,6 @@ func (a *attempt) reject(reason *clickhouse.Exception) error {
 	}
 	reason = cmp.Or(reason, a.request.Reason)
 	progress, shipment := a.head.Progress(), a.shipment()
-	mayHaveLanded := progress.Flight != nil || progress.SealedBy == wal.SealedByResend || progress.SealedBy == wal.SealedByLostMarker
 	if end := progress.End; piece.To < end && progress.Flight == nil && !a.head.Awaited(piece.From) && a.head.Overdrawn() {
 		grouped := *reason
 		grouped.Message += " The proxy's disk quota is used up, so the rest of the segment went to quarantine with these rows, untried. A replay sorts them."
@@ -122,7 +121,7 @@ func (a *attempt) reject(reason *clickhouse.Exception) error {
 		}
 		w.record(shipment, report.Quarantined)
 		if w.trouble.worthLogging("quarantine", reason.Code) {
-			w.log.Error().Str("entry", piece.Name()).Int64("rows", a.request.Totals.Rows).Bool("may_have_landed", mayHaveLanded).
+			w.log.Error().Str("entry", piece.Name()).Int64("rows", a.request.Totals.Rows).Bool("may_have_landed", progress.MayHaveLanded()).
 				Str("reason", reason.Message).Msg("rows went to quarantine")
 		}
 	case err == nil:

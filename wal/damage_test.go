@@ -271,8 +271,7 @@ func TestALostMarkerIsAnnouncedAndSkipsWhatIsInQuarantine(t *testing.T) {
 
 		marker, _ := r.file(quarantineDir, sealedPrefix)
 		must(t, r.disk.Remove(marker))
-		_, err := r.Replay(r.Quarantine()[0].ID, nil)
-		must(t, err)
+		r.replay(r.Quarantine()[0].ID)
 		if r.restart(memdisk.Kill); r.take().Progress().From != 1 {
 			t.Fatalf("the replay starts at %+v", r.take().Progress())
 		}
@@ -299,6 +298,13 @@ func TestALostMarkerLeavesTheDamageAtTheEndOfItsLogForTheShipperToCount(t *testi
 	}
 }
 
+func (r *memRig) restartWithoutMarker() {
+	r.Helper()
+	marker, _ := r.file(queuesDir, sealedPrefix)
+	must(r, r.disk.Remove(marker))
+	r.restart(memdisk.Kill)
+}
+
 func TestAReplayedPieceThatLosesItsMarkerIsNotSkippedForALaterOneInQuarantine(t *testing.T) {
 	r := inMemory(t, 1)
 	r.duplicate("first", "a")
@@ -307,11 +313,8 @@ func TestAReplayedPieceThatLosesItsMarkerIsNotSkippedForALaterOneInQuarantine(t 
 	r.reject(head, 1)
 	r.reject(head, 2)
 	r.checkpoint()
-	_, err := r.Replay(head.Piece(0, 1).Name(), nil)
-	must(t, err)
-	marker, _ := r.file(queuesDir, sealedPrefix)
-	must(t, r.disk.Remove(marker))
-	r.restart(memdisk.Kill)
+	r.replay(head.Piece(0, 1).Name())
+	r.restartWithoutMarker()
 	if r.expect("first"); !r.duplicate("second", "b") {
 		t.Fatal("the later piece's key is forgotten")
 	}
@@ -326,11 +329,8 @@ func TestAReplayedPieceWithAGapThatLosesItsMarkerShipsFromItsFirstBatch(t *testi
 	head := r.take()
 	r.reject(head, 3)
 	r.checkpoint()
-	_, err := r.Replay(head.Piece(0, 3).Name(), nil)
-	must(t, err)
-	marker, _ := r.file(queuesDir, sealedPrefix)
-	must(t, r.disk.Remove(marker))
-	r.restart(memdisk.Kill)
+	r.replay(head.Piece(0, 3).Name())
+	r.restartWithoutMarker()
 	r.expect("first", "last")
 }
 
@@ -339,13 +339,10 @@ func TestQuarantineRemembersThatAPiecesMarkerWasLost(t *testing.T) {
 	r.add("bad")
 	r.take()
 	r.checkpoint()
-	marker, _ := r.file(queuesDir, sealedPrefix)
-	must(t, r.disk.Remove(marker))
-	r.restart(memdisk.Kill)
+	r.restartWithoutMarker()
 	r.reject(r.take(), 1)
 	entry := r.Quarantine()[0]
-	_, err := r.Replay(entry.ID, nil)
-	if must(t, err); !entry.MayHaveLanded || r.take().Progress().SealedBy != SealedByLostMarker {
+	if r.replay(entry.ID); !entry.MayHaveLanded || r.take().Progress().SealedBy != SealedByLostMarker {
 		t.Fatalf("%+v is replayed as %+v", entry, r.take().Progress())
 	}
 }
@@ -356,8 +353,8 @@ func TestAPieceThatALostMarkerHasDoubledGoesToQuarantineOnce(t *testing.T) {
 	r.reject(r.take(), 1)
 	r.checkpoint()
 	marker, _ := r.file(queuesDir, sealedPrefix)
-	_, err := r.Replay(r.Quarantine()[0].ID, nil)
-	must(t, errors.Join(err, r.disk.Remove(marker)))
+	r.replay(r.Quarantine()[0].ID)
+	must(t, r.disk.Remove(marker))
 	r.restart(memdisk.Kill)
 
 	head := r.take()
@@ -367,8 +364,7 @@ func TestAPieceThatALostMarkerHasDoubledGoesToQuarantineOnce(t *testing.T) {
 	if got := r.q.Report(); got.PendingRows != 0 || got.QuarantinedRows != 1 {
 		t.Fatalf("got %+v", got)
 	}
-	_, err = r.Replay(r.Quarantine()[0].ID, nil)
-	must(t, err)
+	r.replay(r.Quarantine()[0].ID)
 	r.expect("bad")
 }
 

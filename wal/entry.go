@@ -91,7 +91,7 @@ func readEntry(disk vfs.FS, dir string) (*entry, error) {
 		s := seg.state
 		e.note = note{
 			Table: header.Table, Kind: report.Rejected, Time: header.Created, Rows: s.rows, Uncounted: s.uncounted, Bytes: s.size, Reason: n.Reason,
-			Segment: id, From: s.From, To: s.End, MayHaveLanded: s.Flight != nil || s.mayBeDelivered(),
+			Segment: id, From: s.From, To: s.End, MayHaveLanded: s.MayHaveLanded(),
 		}
 		if numbers == "" {
 			e.Kind = report.Invalid

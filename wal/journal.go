@@ -63,7 +63,8 @@ type journalFile struct {
 	unsyncedFrom int64
 	// damaged means that start-up found bytes in it that are no intact commit.
 	damaged bool
-	// unreported copy its damage to quarantine, where start-up could not. The file stays until they have.
+	// unreported holds a retry for each damaged range that start-up could not copy to quarantine.
+	// The file is not dropped until all have succeeded.
 	unreported []func() error
 	// fed are the segments that it holds, by name. Guarded by journal.mu.
 	fed map[string]*segmentDir

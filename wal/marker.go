@@ -80,6 +80,14 @@ type Progress struct {
 	Flight *Flight
 }
 
+// MayHaveLanded reports whether ClickHouse may have the first batches that are left.
+func (p Progress) MayHaveLanded() bool { return p.Flight != nil || p.queuedAgain() }
+
+// queuedAgain reports whether the batches may have been delivered before they were last queued.
+func (p Progress) queuedAgain() bool {
+	return p.SealedBy == SealedByResend || p.SealedBy == SealedByLostMarker
+}
+
 // state is what a marker says.
 type state struct {
 	Progress
@@ -99,11 +107,6 @@ func (s *state) remove(rows, uncounted int64) {
 }
 
 func (s state) finished() bool { return s.SealedBy != "" && s.From >= s.End }
-
-// mayBeDelivered reports whether ClickHouse may have had the batches before they were last queued.
-func (s state) mayBeDelivered() bool {
-	return s.SealedBy == SealedByResend || s.SealedBy == SealedByLostMarker
-}
 
 func (s state) marker() string {
 	name := fmt.Sprintf("%s%s,size=%d,rows=%d,from=%d,end=%d", sealedPrefix, s.SealedBy, s.size, s.rows, s.From, s.End)

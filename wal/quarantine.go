@@ -93,12 +93,12 @@ func (s *Store) quarantinePiece(table segment.Table, piece segment.Piece, from s
 	}
 	// A replay starts in the same doubt, and so under the same token.
 	held.Flight = from.Flight
-	if from.mayBeDelivered() {
+	if from.queuedAgain() {
 		held.SealedBy = from.SealedBy
 	}
 	e := &entry{id: piece.Name(), note: note{
 		Table: table, Kind: report.Rejected, Rows: held.rows, Uncounted: held.uncounted, Code: rejection.Code, Reason: rejection.Message,
-		Segment: piece.ID.String(), From: piece.From, To: piece.To, MayHaveLanded: from.Flight != nil || from.mayBeDelivered(),
+		Segment: piece.ID.String(), From: piece.From, To: piece.To, MayHaveLanded: from.MayHaveLanded(),
 	}}
 	return e, s.writeEntry(e, func(dir string) (int64, error) { return writeSegment(s.disk, dir, held, piece.Copy) })
 }

@@ -21,6 +21,12 @@ func (r *rig) reject(head *Head, to int) bool {
 	return quarantined
 }
 
+func (r *rig) replay(id string) {
+	r.Helper()
+	_, err := r.Replay(id, nil)
+	must(r, err)
+}
+
 func TestQuarantineIsKeptCountedAndReplayedOnce(t *testing.T) {
 	r := fresh(t, Options{})
 	r.add("bad", "good")

@@ -109,7 +109,7 @@ func (s *Store) replayJournalFile(f *journalFile, content journalContent, newest
 	}
 }
 
-// reportDamage tries again what start-up could not. The caller holds upkeep.running.
+// reportDamage copies to quarantine the damage that start-up could not. The caller holds upkeep.running.
 func (f *journalFile) reportDamage() error {
 	for ; len(f.unreported) > 0; f.unreported = f.unreported[1:] {
 		if err := f.unreported[0](); err != nil {

@@ -187,8 +187,12 @@ func (q *Queue) sealRecovered(seg *segmentDir, log *logReader, index *segment.In
 		next.SealedBy, next.Round = SealedByLostMarker, roundAfterLostMarker
 		if len(index.Damage) == 0 {
 			// A replayed piece need not start at 0, and has gaps where its batches were damaged before.
-			if next.From, err = firstBatch(index); err != nil {
+			gaps, err := lostBatches(index.Piece(0, index.End()))
+			if err != nil {
 				return err
+			}
+			if len(gaps) > 0 && gaps[0].from == 0 {
+				next.From = gaps[0].to
 			}
 		}
 		s.log.Error().Stringer("table", q.table).Str("segment", seg.dir).Int64("rows", next.rows).
@@ -196,14 +200,4 @@ func (q *Queue) sealRecovered(seg *segmentDir, log *logReader, index *segment.In
 	}
 	seg.state = next
 	return nil
-}
-
-// firstBatch returns the number of a segment's first intact batch, or its end if it has none.
-func firstBatch(index *segment.Index) (int, error) {
-	first := index.End()
-	err := index.Piece(0, first).Each(func(number int, _ segment.Meta, _ io.Reader) error {
-		first = min(first, number)
-		return nil
-	})
-	return first, err
 }

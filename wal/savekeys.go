@@ -22,10 +22,8 @@ func (j *journal) syncHeldNames() error {
 	return j.store.forEach(slices.Collect(maps.Keys(unnamed)), func(seg *segmentDir) error {
 		seg.changing.Lock()
 		defer seg.changing.Unlock()
-		if seg.unmade {
-			if err := seg.makeDir(journaledMarker); err != nil {
-				return err
-			}
+		if err := seg.remake(); err != nil {
+			return err
 		}
 		return ignoreMissing(seg.syncNames())
 	})

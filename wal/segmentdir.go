@@ -152,6 +152,14 @@ func (seg *segmentDir) makeDir(marker string) error {
 	return err
 }
 
+// remake gives an unmade segment its directory and an open marker, unsynced.
+func (seg *segmentDir) remake() error {
+	if !seg.unmade {
+		return nil
+	}
+	return seg.makeDir(journaledMarker)
+}
+
 // mark brings the marker up to date, not yet durably.
 func (seg *segmentDir) mark(s state) error {
 	if seg.unmade {

@@ -140,10 +140,8 @@ func (seg *segmentDir) restore(chunks []chunk) error {
 	if seg.discarded.Load() {
 		return nil
 	}
-	if seg.unmade {
-		if err := seg.makeDir(journaledMarker); err != nil {
-			return err
-		}
+	if err := seg.remake(); err != nil {
+		return err
 	}
 	file, err := seg.disk.OpenFile(seg.logPath(), os.O_WRONLY)
 	if errors.Is(err, fs.ErrNotExist) {
