@@ -334,6 +334,24 @@ func TestAReplayedPieceWithAGapThatLosesItsMarkerShipsFromItsFirstBatch(t *testi
 	r.expect("first", "last")
 }
 
+func TestALostMarkerThatHasFreedKeysIsStillLostAfterAPowerCut(t *testing.T) {
+	r := inMemory(t, 1)
+	r.duplicate("row", "key")
+	r.take()
+	r.checkpoint()
+	must(t, r.saveKeys())
+	log, _ := r.file(queuesDir, vfs.LogFile)
+	marker, _ := r.file(queuesDir, sealedPrefix)
+	must(t, errors.Join(r.disk.Remove(log), r.disk.Rename(marker, filepath.Join(filepath.Dir(marker), sealedPrefix+"?"))))
+	r.restart(memdisk.Kill)
+	r.take()
+
+	r.restart(memdisk.PowerCutKeepingNothing)
+	if p := r.take().Progress(); p.SealedBy != SealedByLostMarker {
+		t.Fatalf("the key is free, and nothing says that its row may have landed: %+v", p)
+	}
+}
+
 func TestQuarantineRemembersThatAPiecesMarkerWasLost(t *testing.T) {
 	r := inMemory(t, 1)
 	r.add("bad")

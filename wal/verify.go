@@ -146,6 +146,11 @@ func (q *Queue) forgetLost(seg *segmentDir, piece segment.Piece) error {
 	if err != nil {
 		return err
 	}
+	// A power cut must not keep the freed keys and undo a marker that says why: the shipper reads
+	// from it that the rows may have landed, and counts their resend.
+	if err := ignoreMissing(seg.disk.SyncDir(seg.dir)); err != nil {
+		return err
+	}
 	s, tag := q.store, tagOf(seg.id)
 	// Keys that are free already are saved again: the process that freed them may have died before its fsync.
 	freed := s.keys.free(time.Time{}, func(v keyValue) bool { return v.tag() == tag && isLost(v.number()) })
