@@ -69,6 +69,9 @@ func (a *attempt) sendAs(ctx context.Context, flight wal.Flight, next stage) err
 		// Whatever went wrong, the table may have changed meanwhile.
 		d.schemaSince = time.Now()
 	}
+	if clickhouse.Code(a.err) != 0 && a.request.Uses&insert.PlainStrings != 0 {
+		w.plainStringsRefused = time.Now()
+	}
 	return nil
 }
 

@@ -93,7 +93,7 @@ func (w *worker) prepare(ctx context.Context, head *wal.Head) (a *attempt, err e
 	options := insert.Options{
 		// The operator's settings are read now and not at the ack, so that mending them frees a queue.
 		Settings: w.config.Table(w.queue.Table().String()).Settings,
-		Limits:   w.limits, Avoid: w.avoid, MaxCost: w.maxCost, Gradual: d.gradual, Alone: d.alone, Rename: head.Rename, Round: progress.Round,
+		Limits:   w.limits, Avoid: w.avoided(), MaxCost: w.maxCost, Gradual: d.gradual, Alone: d.alone, Rename: head.Rename, Round: progress.Round,
 		JustArrived: head.Awaited(progress.From) && head.Age() < justArrived,
 	}
 	to := min(progress.End, progress.From+d.maxBatches)

@@ -44,6 +44,8 @@ type worker struct {
 	stalledSince time.Time
 	// avoid are the features that a server has refused us.
 	avoid insert.Feature
+	// plainStringsRefused is when the server last refused an INSERT that used insert.PlainStrings.
+	plainStringsRefused time.Time
 	// maxCost is insert.Options.MaxCost. It halves when a piece is too large, and grows slowly.
 	maxCost int64
 	// blamed is state.blamed.
@@ -268,6 +270,17 @@ func (a *attempt) mayStillRun(err error) bool {
 	}
 	return clickhouse.Code(err) == proto.ErrQueryWithSameIDIsAlreadyRunning ||
 		!a.delivery.ended && time.Since(flight.Since) < a.worker.config.Shipping.Timeout.Std()
+}
+
+// plainStringsPause is how long a table does without insert.PlainStrings after a refusal. Its cause
+// is not asked, since a profile has many limits that apply to a SELECT alone.
+const plainStringsPause = 10 * time.Minute
+
+func (w *worker) avoided() insert.Feature {
+	if time.Since(w.plainStringsRefused) < plainStringsPause {
+		return w.avoid | insert.PlainStrings
+	}
+	return w.avoid
 }
 
 func (w *worker) avoidFeature(feature insert.Feature, refusal error) {

@@ -1,6 +1,7 @@
 package insert
 
 import (
+	"cmp"
 	"fmt"
 	"testing"
 )
@@ -55,4 +56,19 @@ func FuzzDigest(f *testing.F) {
 			t.Fatalf("%q is read back as another shard from %q", text, written)
 		}
 	})
+}
+
+func TestLowCardinalityIsDroppedOnlyWhereTheBytesStayTheSame(t *testing.T) {
+	for name, want := range map[string]string{
+		"LowCardinality(Nullable(String))":                           "Nullable(String)",
+		"Map(LowCardinality(String), Array(LowCardinality(String)))": "Map(String, Array(String))",
+		"LowCardinality(UInt16)":                                     "",
+		"Variant(LowCardinality(String), Map(String, UInt8))":        "",
+		"Array(Enum8('LowCardinality(String)' = 1))":                 "",
+		"SimpleAggregateFunction(any, LowCardinality(String))":       "",
+	} {
+		if got := withPlainStrings(name); got != cmp.Or(want, name) {
+			t.Errorf("%s: got %s", name, got)
+		}
+	}
 }

@@ -30,6 +30,8 @@ const (
 	TypedFormat Feature = 1 << iota
 	// InputFunction is input(), which some servers allow only with a grant.
 	InputFunction
+	// PlainStrings reads LowCardinality values as Strings, through input(). It only saves time.
+	PlainStrings
 )
 
 // DeniesInput reports whether an error says that the account may not use input().

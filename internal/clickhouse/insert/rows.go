@@ -87,6 +87,10 @@ func (r *Request) buildRows(rows storedRows, rename map[string]string) (err erro
 	if err != nil {
 		return err
 	}
+	// input() ignores DEFAULT expressions, and looking for the rows that need one would cost what it saves.
+	if (viaInput || !slices.ContainsFunc(layout, HasExpression)) && r.wantsPlainStrings(layout) {
+		viaInput, r.Uses = true, r.Uses|PlainStrings
+	}
 	if r.Altered {
 		r.followChange(change, layout, cells, rename)
 	}
@@ -113,7 +117,17 @@ func (r *Request) throughInput(rows storedRows, cells []cellUse, targets []strin
 		r.insert.Frames = compressed(withFlags(layout, flagged, rows))
 		r.flags = fmt.Sprintf("%08x", crc32.ChecksumIEEE(fmt.Append(nil, flagged)))
 	}
-	return fromInput(layout, rows.columns, targets, flagged, r.needsJSONAsText(layout))
+	read := slices.Clone(layout)
+	jsonAsText := r.needsJSONAsText(layout)
+	for i := range read {
+		if r.Uses&PlainStrings != 0 {
+			read[i].Type = withPlainStrings(read[i].Type)
+		}
+		if jsonAsText {
+			read[i].Type = withoutJSON(read[i].Type)
+		}
+	}
+	return fromInput(layout, read, rows.columns, targets, flagged)
 }
 
 // flaggedCells returns the columns whose expression some row needs.
@@ -168,13 +182,14 @@ func typedHeader(layout []chtype.Column) []byte {
 	return header
 }
 
-// fromInput returns the SELECT that reads stored rows, and the columns that it expects.
+// fromInput returns the SELECT that reads stored rows, and the columns that it expects. read is
+// layout with the types by which the data is to be read.
 //
 // input() gives a marked cell its type's zero and ignores DEFAULT expressions. So each column
 // that needs its expression has a flag at the row's end, and the SELECT computes the old one. If one
 // of those asks for the time, that of the row's request comes last.
-func fromInput(layout, columns []chtype.Column, targets []string, flagged []int, jsonAsText bool) (string, []chtype.Column) {
-	read := slices.Clone(layout)
+func fromInput(layout, read, columns []chtype.Column, targets []string, flagged []int) (string, []chtype.Column) {
+	read = slices.Clone(read)
 	var computed, inner, outer, structure []string
 	const timeColumn = "chproxy_wal_time"
 	evaluate := func(c chtype.Column) string {
@@ -185,11 +200,19 @@ func fromInput(layout, columns []chtype.Column, targets []string, flagged []int,
 	}
 	for i, column := range layout {
 		name := clickhouse.QuoteName(column.Name)
-		if jsonAsText {
-			read[i].Type = withoutJSON(column.Type)
+		restored := func(value string) string {
+			if read[i].Type == column.Type {
+				return value
+			}
+			return fmt.Sprintf("CAST(%s, %s)", value, clickhouse.QuoteString(column.Type))
 		}
-		if targets[i] != "" {
+		switch {
+		case targets[i] == "":
+		case hasJSON(column):
 			outer = append(outer, name)
+		default:
+			// Left to the INSERT, some versions would turn a NULL into the default.
+			outer = append(outer, restored(name))
 		}
 		if !slices.Contains(flagged, i) {
 			inner = append(inner, name)
@@ -198,10 +221,7 @@ func fromInput(layout, columns []chtype.Column, targets []string, flagged []int,
 		value, flag := fmt.Sprintf("chproxy_wal_value_%d", i), fmt.Sprintf("chproxy_wal_omitted_%d", i)
 		read[i].Name = value
 		read = append(read, chtype.Column{Name: flag, Type: "UInt8"})
-		if read[i].Type != column.Type {
-			value = fmt.Sprintf("CAST(%s, %s)", value, clickhouse.QuoteString(column.Type))
-		}
-		inner = append(inner, fmt.Sprintf("if(%s, %s, %s) AS %s", flag, evaluate(column), value, name))
+		inner = append(inner, fmt.Sprintf("if(%s, %s, %s) AS %s", flag, evaluate(column), restored(value), name))
 	}
 	if asksForTime(layout, flagged) {
 		read = append(read, chtype.Column{Name: timeColumn, Type: "DateTime64(9)"})

@@ -66,7 +66,7 @@ func (r *Request) buildVerbatim(old []chtype.Column) error {
 	case r.Obstacle >= ColumnMissing:
 	case change.matters && !slices.ContainsFunc(layout, HasExpression):
 		// With no DEFAULT to lose, input() reads the data just as the old table would have.
-		r.insert.Select, _ = fromInput(layout, old, change.targets, nil, false)
+		r.insert.Select, _ = fromInput(layout, layout, old, change.targets, nil)
 		r.Altered, r.Uses, r.insert.Columns = true, InputFunction, change.columns()
 	case !sameNames || change.matters && untyped.MatchString(s.Format):
 		r.obstruct(Unsendable, proto.ErrIncorrectData,
