@@ -3,14 +3,13 @@ package segment
 import (
 	"sync"
 	"time"
+
+	"github.com/chproxy-wal/chproxy-wal/internal/zframe"
 )
 
 const (
-	// blockBytes is the size of a zstd block.
-	blockBytes = 64 << 10
-	// frameBytes is how much data goes into a frame. Larger frames compress hardly better, and from
-	// a full block on the encoder copies its input to keep a history.
-	frameBytes = blockBytes - 1
+	// frameBytes is how much data goes into a frame. Larger frames would compress hardly better.
+	frameBytes = zframe.MaxBytes
 	// sharedBytes is the size up to which a batch is compressed together with others of its record.
 	sharedBytes = 8 << 10
 	// pooledBytes keeps one huge request from pinning its buffer for ever.
@@ -88,7 +87,7 @@ func (b *Batch) Write(p []byte) (int, error) {
 	b.Size += n
 	for len(b.tail)+len(p) >= frameBytes {
 		room := frameBytes - len(b.tail)
-		b.frames = compress(b.frames, append(b.tail, p[:room]...))
+		b.frames = zframe.Append(b.frames, append(b.tail, p[:room]...))
 		b.tail, p = b.tail[:0], p[room:]
 	}
 	b.tail = append(b.tail, p...)
@@ -102,7 +101,7 @@ func (b *Batch) Held() int { return len(b.frames) + len(b.tail) }
 // and not to the group that it is committed with.
 func (b *Batch) Finish() {
 	if b.Size > sharedBytes && len(b.tail) > 0 {
-		b.frames = compress(b.frames, b.tail)
+		b.frames = zframe.Append(b.frames, b.tail)
 		b.tail = b.tail[:0]
 	}
 }

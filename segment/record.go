@@ -6,6 +6,8 @@ import (
 	"errors"
 	"hash/crc32"
 	"time"
+
+	"github.com/chproxy-wal/chproxy-wal/internal/zframe"
 )
 
 const (
@@ -75,7 +77,7 @@ func (e *Encoder) Batches(id ID, first int, accepted time.Time, batches []*Batch
 }
 
 func (e *Encoder) flushShared() {
-	e.record = compress(e.record, e.shared)
+	e.record = zframe.Append(e.record, e.shared)
 	e.shared = e.shared[:0]
 }
 
