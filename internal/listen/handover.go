@@ -215,34 +215,24 @@ func (s *Server) HandOver(ctx context.Context) (Sockets, error) {
 		_ = listener.Close() // the socket lives on in its duplicate
 	}
 	s.serving.Wait()
-	s.leaving.Store(true)
-	s.mu.Lock()
-	for c := range s.conns {
-		c.hurry()
-	}
-	s.mu.Unlock()
-	for ctx.Err() == nil && s.connections() > 0 {
-		time.Sleep(time.Millisecond)
-	}
-	_ = s.http.Close() // the listeners are closed already
+	s.leave()
+	s.closeConnections(ctx)
 	native.Wait()
 	return s.Sockets(), nil
 }
 
-func (s *Server) connections() int {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return len(s.conns)
+// leave ends every wait for a request, now and from now on.
+func (s *Server) leave() {
+	s.leaving.Store(true)
+	for _, c := range s.connections() {
+		c.hurry()
+	}
 }
 
-// awaitRequest reads the first bytes of a request, or hands the connection over.
-func (c *httpConn) awaitRequest(p []byte) (int, error) {
+// readFirst reads the first bytes of a request, or hands the connection over.
+func (c *httpConn) readFirst(p []byte) (int, error) {
 	c.mu.Lock()
-	if c.waitingSince = time.Now(); c.limited.inherited {
-		// net/http takes it for a new one, which has only limits.header_timeout.
-		c.limited.inherited = false
-		c.moveDeadline(idleTimeout)
-	}
+	c.waitingSince = time.Now()
 	c.mu.Unlock()
 	if c.server.leaving.Load() {
 		c.hurry()
@@ -252,14 +242,9 @@ func (c *httpConn) awaitRequest(p []byte) (int, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.waitingSince = time.Time{}
-	switch {
-	case !c.deadlineMoved:
-	case n > 0:
-		c.moveDeadline(c.server.http.ReadHeaderTimeout)
-	case errors.Is(err, os.ErrDeadlineExceeded) && !c.hasTLS():
+	if n == 0 && c.deadlineMoved && errors.Is(err, os.ErrDeadlineExceeded) && !c.hasTLS() {
 		c.limited.HandOver(nil)
 	}
-	c.deadlineMoved = false
 	return n, err
 }
 
@@ -269,14 +254,9 @@ func (c *httpConn) hurry() {
 	defer c.mu.Unlock()
 	switch {
 	case c.waitingSince.IsZero():
-	case c.hasTLS():
-		c.moveDeadline(max(tlsGrace, tlsQuiet-time.Since(c.waitingSince)))
+	case c.hasTLS() && !c.server.stopping.Load():
+		c.moveDeadline(time.Now().Add(max(tlsGrace, tlsQuiet-time.Since(c.waitingSince))))
 	default:
-		c.moveDeadline(0)
+		c.moveDeadline(time.Now())
 	}
-}
-
-func (c *httpConn) moveDeadline(after time.Duration) {
-	c.deadlineMoved = true
-	_ = c.SetReadDeadline(time.Now().Add(after)) // the read fails too
 }

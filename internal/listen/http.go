@@ -74,10 +74,16 @@ type httpConn struct {
 	sender budget.Sender
 	isLong bool
 
-	// mu guards these two, and the deadline of a wait for a request.
+	// ctx and remoteAddr are what net/http gives the connection's requests.
+	ctx        context.Context
+	remoteAddr string
+
+	// mu guards the fields below, and the deadline of a wait for a request.
 	mu            sync.Mutex
 	waitingSince  time.Time
 	deadlineMoved bool
+	// serving is set during a small request.
+	serving bool
 }
 
 func (c *httpConn) hasTLS() bool { return c.Conn != net.Conn(c.limited) }
@@ -109,6 +115,45 @@ func (c *httpConn) Read(p []byte) (n int, err error) {
 		c.length, c.lines = c.length+int64(n), c.lines+int64(bytes.Count(p[:n], []byte("\n")))
 	}
 	return n, err
+}
+
+// awaitRequest returns the first bytes of the next request that is not small.
+func (c *httpConn) awaitRequest(p []byte) (n int, err error) {
+	// net/http takes an inherited connection for a new one, which has only limits.header_timeout.
+	idle := c.limited.inherited
+	for c.limited.inherited = false; n == 0 && err == nil; idle = true {
+		if idle {
+			c.setDeadline(time.Now().Add(idleTimeout))
+		}
+		if n, err = c.readFirst(p); err == nil {
+			n, err = c.serveSmall(p, n)
+		}
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.deadlineMoved && n > 0 {
+		c.moveDeadline(time.Now().Add(c.server.http.ReadHeaderTimeout))
+	}
+	c.deadlineMoved = false
+	return n, err
+}
+
+func (c *httpConn) setDeadline(deadline time.Time) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.moveDeadline(deadline)
+}
+
+// moveDeadline replaces net/http's deadline for reading. The caller holds mu.
+func (c *httpConn) moveDeadline(deadline time.Time) {
+	c.deadlineMoved = true
+	_ = c.SetReadDeadline(deadline) // the read fails too
+}
+
+// endRequest makes the connection ready for another head.
+func (c *httpConn) endRequest() {
+	c.share.Shrink(0)
+	c.inHead, c.isLong, c.length, c.lines = true, false, 0, 0
 }
 
 func (c *httpConn) headSize() int64 { return c.length + entryCost*c.lines }
@@ -211,15 +256,17 @@ func asHTTP(conn net.Conn) *httpConn {
 type connKey struct{}
 
 func withConn(ctx context.Context, conn net.Conn) context.Context {
-	return context.WithValue(ctx, connKey{}, asHTTP(conn))
+	c := asHTTP(conn)
+	ctx = context.WithValue(ctx, connKey{}, c)
+	c.ctx, c.remoteAddr = context.WithValue(ctx, http.LocalAddrContextKey, c.LocalAddr()), c.RemoteAddr().String()
+	return ctx
 }
 
 // noteState runs between the connection's reads.
 func (s *Server) noteState(conn net.Conn, state http.ConnState) {
 	c := asHTTP(conn)
 	if state == http.StateIdle || state == http.StateClosed {
-		c.share.Shrink(0)
-		c.inHead, c.isLong, c.length, c.lines = true, false, 0, 0
+		c.endRequest()
 	}
 	if state == http.StateIdle || state == http.StateActive {
 		return

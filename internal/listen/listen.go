@@ -9,8 +9,10 @@ import (
 	"crypto/tls"
 	"errors"
 	"log/slog"
+	"maps"
 	"net"
 	"net/http"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -52,10 +54,10 @@ type Server struct {
 	tls       atomic.Pointer[tls.Config]
 	failed    chan error
 	serving   sync.WaitGroup
-	// closesTLS and leaving are the two stages of a restart in place.
-	closesTLS, leaving atomic.Bool
+	// closesTLS is the first stage of a restart in place, and leaving the second. Shutdown sets
+	// leaving and stopping.
+	closesTLS, leaving, stopping atomic.Bool
 
-	// mu is taken before that of an httpConn.
 	mu    sync.Mutex
 	conns map[*httpConn]struct{}
 }
@@ -140,8 +142,27 @@ func (s *Server) Shutdown(ctx context.Context) {
 	if s.native != nil {
 		s.serving.Go(func() { s.native.Shutdown(ctx) })
 	}
-	if s.http.Shutdown(ctx) != nil {
-		_ = s.http.Close() // the listeners are closed already
-	}
+	s.stopping.Store(true)
+	// net/http would wait for a connection that has had only small requests, as for a new one.
+	s.leave()
+	_ = s.http.Shutdown(ctx) // it fails only when ctx ends
+	s.closeConnections(ctx)
 	s.serving.Wait()
+}
+
+// closeConnections waits until ctx ends for the connections to close, and then closes the rest.
+func (s *Server) closeConnections(ctx context.Context) {
+	for ctx.Err() == nil && len(s.connections()) > 0 {
+		time.Sleep(time.Millisecond)
+	}
+	_ = s.http.Close() // the listeners are closed already
+	for _, c := range s.connections() {
+		c.Interrupt()
+	}
+}
+
+func (s *Server) connections() []*httpConn {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Collect(maps.Keys(s.conns))
 }

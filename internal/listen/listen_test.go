@@ -15,27 +15,33 @@ import (
 	"github.com/chproxy-wal/chproxy-wal/internal/testing/chtest"
 )
 
-// rig serves a handler that reads each body to its end.
 type rig struct {
 	t       *testing.T
+	server  *Server
 	address string
 	memory  *budget.Memory
 	served  atomic.Int32
 }
 
+// newRig serves a handler that reads each body to its end.
 func newRig(t *testing.T, connections int) *rig {
+	return newRigWith(t, connections, http.HandlerFunc(func(_ http.ResponseWriter, req *http.Request) { _, _ = io.Copy(io.Discard, req.Body) }))
+}
+
+func newRigWith(t *testing.T, connections int, handler http.Handler) *rig {
 	t.Parallel()
 	r, cfg := &rig{t: t, memory: budget.NewMemory(int64(64 * config.MiB))}, config.Default()
 	cfg.Server.Listen, cfg.Limits.HeaderTimeout = "127.0.0.1:0", config.Duration(time.Minute)
-	server, err := Serve(Options{Config: cfg, Handler: http.HandlerFunc(func(_ http.ResponseWriter, req *http.Request) {
+	var err error
+	r.server, err = Serve(Options{Config: cfg, Handler: http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		r.served.Add(1)
-		_, _ = io.Copy(io.Discard, req.Body)
+		handler.ServeHTTP(w, req)
 	}), Limiter: NewLimiter(connections, nil), Memory: r.memory, LackedRoom: func(string) {}})
 	if err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(func() { server.Shutdown(t.Context()) })
-	r.address = server.Addresses()[0]
+	t.Cleanup(func() { r.server.Shutdown(t.Context()) })
+	r.address = r.server.Addresses()[0]
 	return r
 }
 
