@@ -103,7 +103,7 @@ func (d *decoder) jsonMembers(prefix string, given *int) error {
 
 // jsonMember reads a key and its value, and returns the cell that it filled or unknownCell.
 func (d *decoder) jsonMember(prefix string, likely int, given *int) (int, error) {
-	if key := d.keys[likely]; key != "" && prefix == "" && !d.Has(likely) && d.TakeText(key) {
+	if key := d.keys[likely].text; key != "" && prefix == "" && !d.Has(likely) && d.TakeText(key) {
 		d.SkipSpace()
 		return likely, d.jsonCell(likely)
 	}

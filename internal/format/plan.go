@@ -58,7 +58,7 @@ type Plan struct {
 	listed []bool         // by cell: whether it is in order
 	exact  map[string]int // cell numbers of the statement's columns
 	folded map[string]int // the same by lower-case name
-	keys   []string       // by cell: its name as a JSON key, with quotes and colon
+	keys   []jsonKey      // by cell
 
 	forParameters *Plan // for Values: how the value of a parameter is read
 	longestName   int   // no longer name in the data is worth a copy
@@ -93,7 +93,7 @@ func NewPlan(s *Schema, formatName string, columns []string, settings map[string
 		return nil, err
 	}
 	p.listed = make([]bool, len(s.cells))
-	p.keys = make([]string, len(s.cells))
+	p.keys = make([]jsonKey, len(s.cells))
 	p.exact = make(map[string]int, len(p.order))
 	p.folded = make(map[string]int, len(p.order))
 	for _, cell := range p.order {
@@ -110,7 +110,7 @@ func NewPlan(s *Schema, formatName string, columns []string, settings map[string
 			p.folded[lower] = cell
 		}
 		if !strings.ContainsAny(name, `"\`) {
-			p.keys[cell] = `"` + name + `":`
+			p.keys[cell] = newJSONKey(name)
 		}
 	}
 	if p.importNested {
