@@ -288,3 +288,16 @@ func TestAnAckCanBeTracedToItsParts(t *testing.T) {
 		t.Fatalf("got %+v", got)
 	}
 }
+
+func TestTheServerDecodesOurFramesWhateverTheDataIs(t *testing.T) {
+	r := newRig(t, dedup, "", "CREATE TABLE direct "+dedup)
+	// Runs of noise and of repeats, from one byte to more than a frame.
+	r.db.SQL("INSERT INTO direct SELECT number, concat(randomString(toUInt32(pow(1.2, number))), repeat('abc', toUInt32(pow(1.2, number * 7 % 64)))) FROM numbers(64)")
+	for first := 0; first < 64; first += 8 {
+		rows := r.db.Do(chtest.Request{Body: fmt.Sprintf("SELECT * FROM direct WHERE id - %d BETWEEN 0 AND 7 FORMAT RowBinary", first)})
+		r.proxy.Insert(r.table, "RowBinary", string(rows.Body)).MustOK(t)
+	}
+	r.proxy.Flush()
+	const digest = "SELECT count(), sum(cityHash64(id, s)) FROM "
+	r.expectQuery(digest+"t", r.db.SQL(digest+"direct"))
+}

@@ -189,7 +189,7 @@ func Default() *Config {
 	return &Config{
 		Server:     Server{Listen: "127.0.0.1:8124", ShutdownTimeout: Duration(10 * time.Second)},
 		ClickHouse: ClickHouse{URL: "http://127.0.0.1:8123", User: "default", LearnTables: "*"},
-		Storage:    Storage{Dir: "chproxy-wal-data", MaxDisk: 10 * GiB, SegmentSize: 16 * MiB},
+		Storage:    Storage{Dir: "chproxy-wal-data", MaxDisk: 10 * GiB, SegmentSize: 32 * MiB},
 		Shipping: Shipping{
 			Interval:            Duration(time.Second),
 			MaxInterval:         Duration(30 * time.Second),
