@@ -78,6 +78,8 @@ func classify(err error, p piece, t table) failure {
 		return failure{missingFeature, e.Code, true, insert.TypedFormat}
 	case insert.DeniesInput(e) && p.uses&insert.InputFunction != 0:
 		return failure{missingFeature, e.Code, true, insert.InputFunction}
+	case insert.FoundOtherTypes(e):
+		return failure{cause: otherColumns, code: e.Code, storedNothing: true}
 	}
 	c := causeOf(e, p)
 	return failure{cause: c, code: e.Code, storedNothing: provesNothingStored(e, c, p, t)}

@@ -74,6 +74,31 @@ func TestOneAddressForTwoServers(t *testing.T) {
 			}
 		})
 	}
+	const timed = "(id UInt64, n %s, label String, at DateTime DEFAULT now() + id) ENGINE = MergeTree ORDER BY id"
+	for name, c := range map[string]struct{ definition, format, body string }{
+		"a typed header":    {timed, "JSONEachRow", `{"n":1000,"at":1}`},
+		"a computed time":   {timed, "JSONEachRow", `{"n":1000}`},
+		"many labels":       {"(n %s, label LowCardinality(String)) ENGINE = MergeTree ORDER BY ()", "JSONEachRow", strings.Repeat(`{"n":1000}`, 5000)},
+		"verbatim requests": {timed, "Values", "(1, 999 + 1, '', 1)"},
+	} {
+		t.Run("a lagging server that was not the one described narrows no value, with "+name, func(t *testing.T) {
+			r := newRig(t, fmt.Sprintf(c.definition, "UInt64"), "")
+			behind := r.twin(stranger, fmt.Sprintf(c.definition, "UInt8"))
+			r.link.OnRequest(func(s chtest.Seen) chtest.Fate {
+				r.link.Redirect(map[bool]string{true: behind.URL, false: r.db.URL}[s.IsInsert()])
+				return chtest.Fate{}
+			})
+			for range 2 {
+				r.proxy.Insert(r.table, c.format, c.body).MustOK(t)
+			}
+			chtest.Eventually(t, "an INSERT ends", func() bool { r.ship(); return r.status().LastError != "" || r.status().PendingRows == 0 })
+			behind.SQL("ALTER TABLE t MODIFY COLUMN n UInt64")
+			if r.proxy.Flush(); behind.SQL("SELECT groupUniqArray(n) FROM t") != "[1000]" {
+				t.Fatalf("got %s", behind.SQL("SELECT groupUniqArray(n) FROM t"))
+			}
+			r.expectCounts(0, 0)
+		})
+	}
 	t.Run("but only for the stated time", func(t *testing.T) {
 		r := newRig(t, dedup, "column_wait = '300ms'\n")
 		behind := r.twin(stranger, "(id UInt64) ENGINE = MergeTree ORDER BY id")

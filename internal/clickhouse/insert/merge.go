@@ -175,8 +175,8 @@ func (r *Request) buildMerged(run *run, columns []chtype.Column) error {
 			kept = append(kept, column.Name)
 		}
 	}
-	r.insert.Select = fmt.Sprintf("%sSELECT %s FROM (%s) ORDER BY chproxy_wal_place, chproxy_wal_row",
-		run.with(), clickhouse.QuoteNames(kept), strings.Join(branches, " UNION ALL "))
+	r.insert.Select = fmt.Sprintf("%sSELECT %s FROM (%s) WHERE %s ORDER BY chproxy_wal_place, chproxy_wal_row",
+		run.with(), clickhouse.QuoteNames(kept), strings.Join(branches, " UNION ALL "), r.typeCheck())
 	return nil
 }
 

@@ -97,8 +97,9 @@ func (r *Request) buildRows(rows storedRows, rename map[string]string) (err erro
 
 	if viaInput {
 		r.Uses |= InputFunction
-		if r.insert.Select, layout = r.throughInput(rows, cells, change.targets); filter != "" {
-			r.insert.Select += " WHERE " + filter
+		r.insert.Select, layout = r.throughInput(rows, cells, change.targets)
+		if r.insert.Select += " WHERE " + r.typeCheck(); filter != "" {
+			r.insert.Select += " AND " + filter
 		}
 	}
 	if r.insert.Format = untypedFormat; typed {

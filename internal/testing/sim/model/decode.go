@@ -21,7 +21,8 @@ const (
 )
 
 var (
-	selectPattern = regexp.MustCompile(`^SELECT (.+) FROM input\('(.+?)'\)(?: WHERE .*\bid\b.* % (\d+) BETWEEN (\d+) AND (\d+))?$`)
+	// The check of types always passes, since all of the model's columns have one type.
+	selectPattern = regexp.MustCompile(`^SELECT (.+) FROM input\('(.+?)'\)(?: WHERE throwIf\(.*'\) = 0)?(?: (?:WHERE|AND) .*\bid\b.* % (\d+) BETWEEN (\d+) AND (\d+))?$`)
 	namePattern   = regexp.MustCompile("`(\\w+)`")
 	fieldPattern  = regexp.MustCompile(`(?:"(\w+)":)?(\d+)`)
 )
