@@ -34,9 +34,9 @@ var errNoReply error = ingest.Unreachable.Errorf("There is no reply from ClickHo
 
 // forward streams a query to ClickHouse under the caller's own credentials, and the reply back.
 func (s *Server) forward(q *query) error {
-	if small, ok := q.w.(interface{ Decline() }); ok {
+	if buffered, ok := q.w.(interface{ Decline() }); ok {
 		// This writer cannot stream, so package listen brings the request again with one that can.
-		small.Decline()
+		buffered.Decline()
 		return nil
 	}
 	if err := q.target.caller.MayForward(); err != nil {

@@ -31,6 +31,7 @@ type smallExchange struct {
 	header   http.Header
 	body     bytes.Buffer
 	wire     []byte
+	deadline time.Time
 	declined bool
 }
 
@@ -44,7 +45,13 @@ func (x *smallExchange) Write(p []byte) (int, error) { return x.body.Write(p) }
 // SetReadDeadline has nothing to do, since the body is in memory. Without it, each call would make an error.
 func (x *smallExchange) SetReadDeadline(time.Time) error { return nil }
 
-// Decline gives the request to net/http's server. The handler must have changed nothing.
+// SetWriteDeadline is for the reply, which is written when the handler has returned.
+func (x *smallExchange) SetWriteDeadline(deadline time.Time) error {
+	x.deadline = deadline
+	return nil
+}
+
+// Decline gives the request to net/http's server. The handler must have stored and counted nothing.
 func (x *smallExchange) Decline() { x.declined = true }
 
 // request returns nil unless text is a small request.
@@ -84,7 +91,7 @@ func (x *smallExchange) release() {
 	clear(x.header)
 	x.Reset(nil)
 	x.body.Reset()
-	x.head, x.status, x.declined = smallHead{}, 0, false
+	x.head, x.status, x.deadline, x.declined = smallHead{}, 0, time.Time{}, false
 	idleExchanges.Put(x)
 }
 
@@ -94,6 +101,7 @@ func (c *httpConn) serveSmall(p []byte, n int) (left int, err error) {
 	if n == len(p) {
 		return n, nil // there would be no room for a byte that callerContext reads
 	}
+	n = dropLineEnds(p, p[:n])
 	x, _ := idleExchanges.Get().(*smallExchange)
 	defer x.release()
 	ctx := newCallerContext(c)
@@ -111,16 +119,23 @@ func (c *httpConn) serveSmall(p []byte, n int) (left int, err error) {
 	next := ctx.end()
 	c.endRequest()
 	if x.declined {
+		// If Shutdown has begun, net/http closes the connection, as on any request that comes that late.
 		return n + copy(p[n:], next), nil
 	}
 	if c.server.stopping.Load() {
 		x.header.Set("Connection", "close")
 	}
+	_ = c.SetWriteDeadline(x.deadline) // the write fails too
 	if _, err := c.Write(x.reply()); err != nil || x.header["Connection"] != nil {
 		return 0, io.EOF
 	}
-	return copy(p, next), nil
+	_ = c.SetWriteDeadline(time.Time{})
+	return dropLineEnds(p, next), nil
 }
+
+// dropLineEnds copies text to p without the empty line that some clients send after a POST. net/http
+// skips that only after a POST that it has seen itself.
+func dropLineEnds(p, text []byte) int { return copy(p, bytes.TrimLeft(text, "\r\n")) }
 
 func (c *httpConn) setServing(serving bool) {
 	c.mu.Lock()

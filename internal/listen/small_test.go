@@ -9,8 +9,10 @@ import (
 	"net"
 	"net/http"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/testing/chtest"
 )
@@ -71,6 +73,19 @@ func write(t *testing.T, conn net.Conn, text string) {
 	chtest.Must(t, err)
 }
 
+// awaitIdle returns when every connection waits for a request. Until just after a reply of its own,
+// net/http still reads to notice a caller who leaves, and so would take a small request too.
+func (r *rig) awaitIdle(t *testing.T) {
+	t.Helper()
+	chtest.Eventually(t, "the connections are idle", func() bool {
+		return !slices.ContainsFunc(r.server.connections(), func(c *httpConn) bool {
+			c.mu.Lock()
+			defer c.mu.Unlock()
+			return c.waitingSince.IsZero()
+		})
+	})
+}
+
 func TestSmallRequestsAndOthersShareAConnection(t *testing.T) {
 	r, _ := newEcho(t)
 	conn := r.send("")
@@ -78,17 +93,20 @@ func TestSmallRequestsAndOthersShareAConnection(t *testing.T) {
 	long := strings.Repeat("x", 5000)
 	for _, step := range []struct{ request, way, body string }{
 		{withBody("/?a", "one"), "small", "one"},
-		{withBody("/?decline", "two"), "net/http", "two"},
 		{withBody("/", "a\r\nInjected: b"), "small", "a  Injected: b"},
+		{"\r\n" + withBody("/?"+strings.Repeat("a&", 1500), ""), "small", ""},
+		{"\r\n" + withBody("/?decline", "two"), "net/http", "two"},
+		{withBody("/", "three"), "small", "three"},
 		{withBody("/", long), "net/http", long},
 		{post("/", "Transfer-Encoding: chunked\r\n\r\n1\r\nx\r\n0\r\n\r\n"), "net/http", "x"},
-		{withBody("/?"+strings.Repeat("a&", 1500), ""), "small", ""},
 		{withBody("/", "first") + withBody("/", "second"), "net/http", "first"},
-		{"", "net/http", "second"},
 	} {
+		r.awaitIdle(t)
 		write(t, conn, step.request)
 		expectEcho(t, replies, step.way, step.body)
 	}
+	expectEcho(t, replies, "net/http", "second")
+	r.awaitIdle(t)
 	if used := r.memory.Heads.Used(); used != 0 {
 		t.Errorf("%d bytes are still charged", used)
 	}
@@ -111,6 +129,17 @@ func TestARequestSentDuringASmallOnesWaitIsServedAfterIt(t *testing.T) {
 	}
 }
 
+func TestTheReplyToASmallRequestKeepsItsDeadline(t *testing.T) {
+	r := newRigWith(t, 10, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		if err := http.NewResponseController(w).SetWriteDeadline(time.Now()); err != nil {
+			t.Error(err)
+		}
+	}))
+	if got := status(r.send(withBody("/", ""))); got != 0 {
+		t.Errorf("got %d", got)
+	}
+}
+
 func TestASmallRequestThatWaitsNoticesItsCallerLeave(t *testing.T) {
 	r, e := newEcho(t)
 	conn := r.send(withBody("/?wait", ""))
@@ -126,6 +155,7 @@ func TestShutdownLetsASmallRequestFinish(t *testing.T) {
 	replies := bufio.NewReader(busy)
 	expectEcho(t, replies, "net/http", "x")
 	expectEcho(t, bufio.NewReader(idle), "small", "idle")
+	r.awaitIdle(t)
 	write(t, busy, withBody("/?wait", "busy"))
 	<-e.waiting
 
