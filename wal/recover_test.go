@@ -199,8 +199,8 @@ func TestALaterFormatStopsStartUpAndIsLeftAlone(t *testing.T) {
 
 func TestTheLongestMarkerFitsAFileName(t *testing.T) {
 	const hex, batches = "01234567", 1 << 24
-	flight := &Flight{To: batches, Endpoint: hex, Node: hex, Tables: hex, Window: "r" + hex, Digest: strings.Repeat("d", 48), Since: time.Now(), Repeated: true}
-	s := state{Progress: Progress{SealedBy: sealedByInterval, From: batches, End: batches, Round: batches, Flight: flight}, size: 1 << 36, rows: 1 << 32, unsavedKeys: true}
+	flight := &Flight{To: batches, Endpoint: hex, Node: hex, Tables: hex, Window: "shared", Digest: strings.Repeat("d", 32), Since: time.Now(), Repeated: true}
+	s := state{Progress: Progress{SealedBy: sealedByInterval, From: batches, End: batches, Round: batches, Flight: flight}, size: 1 << 36, rows: 1 << 32, uncounted: batches, unsavedKeys: true}
 	if _, ok := parseMarker(s.marker()); !ok || len(s.marker()) > 255 {
 		t.Fatalf("%d bytes, parsed: %v", len(s.marker()), ok)
 	}

@@ -83,9 +83,11 @@ func (q *Queue) retryUnread(seg *segmentDir) error {
 	// A copy, since others read the state meanwhile.
 	read := newSegmentDir(seg.disk, seg.dir, seg.id)
 	read.store, read.state, read.keyedBatches, read.journaledSize = seg.store, seg.state, seg.keyedBatches, seg.journaledSize
-	// No checkpoint may change the directory, or drop a file of the journal, behind the copy's back.
+	// Behind the copy's back, no checkpoint may drop a file of the journal, and no save of keys may make the directory.
 	q.store.upkeep.running.Lock()
 	defer q.store.upkeep.running.Unlock()
+	seg.changing.Lock()
+	defer seg.changing.Unlock()
 	read.marker, read.unmade, read.madeAs, read.heldBy = seg.marker, seg.unmade, seg.madeAs, q.store.journal.holders(seg)
 	if header, err := read.header(); err == nil && header != nil {
 		if table, err := seg.table(header); err == nil && table != q.table {
