@@ -22,9 +22,9 @@ devserver:
 	$(GO_BUILD) -o bin/devserver ./internal/testing/devserver
 
 # -count=1: the test cache cannot see the server, nor the binary that tests build.
-# shipper takes longest, so it starts first and the others run beside it.
+# The two longest packages start first, so that the others run beside them.
 test: ## Run the tests against a real ClickHouse: CLICKHOUSE_URL, or one that they start
-	go test -count=1 $(TEST_FLAGS) ./shipper ./...
+	go test -count=1 $(TEST_FLAGS) ./shipper ./internal/testing/soak ./...
 
 lint: ## Run golangci-lint with every build tag, and go vet with none
 	golangci-lint run ./...
