@@ -74,9 +74,10 @@ type httpConn struct {
 	sender budget.Sender
 	isLong bool
 
-	// ctx and remoteAddr are what net/http gives the connection's requests.
+	// These are what net/http gives the connection's requests.
 	ctx        context.Context
 	remoteAddr string
+	tlsState   *tls.ConnectionState
 
 	// mu guards the fields below, and the deadline of a wait for a request.
 	mu            sync.Mutex
@@ -121,11 +122,15 @@ func (c *httpConn) Read(p []byte) (n int, err error) {
 func (c *httpConn) awaitRequest(p []byte) (n int, err error) {
 	// net/http takes an inherited connection for a new one, which has only limits.header_timeout.
 	idle := c.limited.inherited
-	for c.limited.inherited = false; n == 0 && err == nil; idle = true {
+	c.limited.inherited = false
+	for afterSmall := false; n == 0 && err == nil; idle = true {
 		if idle {
 			c.setDeadline(time.Now().Add(idleTimeout))
 		}
-		if n, err = c.readFirst(p); err == nil {
+		if n, err = c.readFirst(p); afterSmall {
+			n = dropLineEnds(p, p[:n])
+		}
+		if afterSmall = n > 0 && err == nil; afterSmall {
 			n, err = c.serveSmall(p, n)
 		}
 	}
@@ -242,7 +247,8 @@ func (c *httpsConn) ConnectionState() tls.ConnectionState {
 		_, _ = plain.Conn.Write(reply) // fails only if the caller has left
 	}
 	_ = c.SetDeadline(time.Time{})
-	return c.secure.ConnectionState()
+	c.tlsState = new(c.secure.ConnectionState())
+	return *c.tlsState
 }
 
 func asHTTP(conn net.Conn) *httpConn {

@@ -101,7 +101,6 @@ func (c *httpConn) serveSmall(p []byte, n int) (left int, err error) {
 	if n == len(p) {
 		return n, nil // there would be no room for a byte that callerContext reads
 	}
-	n = dropLineEnds(p, p[:n])
 	x, _ := idleExchanges.Get().(*smallExchange)
 	defer x.release()
 	ctx := newCallerContext(c)
@@ -114,7 +113,7 @@ func (c *httpConn) serveSmall(p []byte, n int) (left int, err error) {
 	if c.server.stopping.Load() {
 		return 0, io.EOF // Close may have come just before, and the reply would be lost
 	}
-	r.RemoteAddr = c.remoteAddr
+	r.RemoteAddr, r.TLS = c.remoteAddr, c.tlsState
 	c.server.http.Handler.ServeHTTP(x, r)
 	next := ctx.end()
 	c.endRequest()
@@ -134,7 +133,8 @@ func (c *httpConn) serveSmall(p []byte, n int) (left int, err error) {
 }
 
 // dropLineEnds copies text to p without the empty line that some clients send after a POST. net/http
-// skips that only after a POST that it has seen itself.
+// skips that only after a POST that it has seen itself. After such a POST the line must stay, since
+// it may end the head of a pipelined request.
 func dropLineEnds(p, text []byte) int { return copy(p, bytes.TrimLeft(text, "\r\n")) }
 
 func (c *httpConn) setServing(serving bool) {

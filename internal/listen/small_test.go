@@ -112,6 +112,32 @@ func TestSmallRequestsAndOthersShareAConnection(t *testing.T) {
 	}
 }
 
+func TestTheEmptyLineOfAPipelinedHeadIsKept(t *testing.T) {
+	r, _ := newEcho(t)
+	conn := r.send(withBody("/", "first") + post("/", "Content-Length: 6\r\n"))
+	replies := bufio.NewReader(conn)
+	expectEcho(t, replies, "net/http", "first")
+	r.awaitIdle(t)
+	write(t, conn, "\r\nsecond")
+	expectEcho(t, replies, "net/http", "second")
+}
+
+func TestLineEndsAloneKeepNoConnectionOpen(t *testing.T) {
+	r, _ := newEcho(t)
+	conn := r.send(withBody("/", "one"))
+	replies := bufio.NewReader(conn)
+	expectEcho(t, replies, "small", "one")
+	// The first read is dropped. What follows is net/http's, which refuses it.
+	go func() {
+		for err := error(nil); err == nil; time.Sleep(10 * time.Millisecond) {
+			_, err = io.WriteString(conn, "\r\n")
+		}
+	}()
+	if line, err := replies.ReadString('\n'); !strings.Contains(line, "400") {
+		t.Fatalf("got %q, %v", line, err)
+	}
+}
+
 func TestARequestSentDuringASmallOnesWaitIsServedAfterIt(t *testing.T) {
 	for target, way := range map[string]string{"/?wait": "small", "/?wait&decline": "net/http"} {
 		t.Run(way, func(t *testing.T) {
