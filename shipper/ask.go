@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/ClickHouse/ch-go/proto"
+
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse/catalog"
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse/insert"
@@ -69,7 +71,8 @@ func (a *attempt) sendAs(ctx context.Context, flight wal.Flight, next stage) err
 		// Whatever went wrong, the table may have changed meanwhile.
 		d.schemaSince = time.Now()
 	}
-	if clickhouse.Code(a.err) != 0 && a.request.Uses&insert.PlainStrings != 0 {
+	// Too many parts are the table's trouble, and come just when the server needs the time saved.
+	if code := clickhouse.Code(a.err); code != 0 && code != proto.ErrTooManyParts && a.request.Uses&insert.PlainStrings != 0 {
 		w.plainStringsRefused = time.Now()
 	}
 	return nil

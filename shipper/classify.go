@@ -76,6 +76,9 @@ func classify(err error, p piece, t table) failure {
 	switch {
 	case e.Code == proto.ErrUnknownFormat && p.uses&insert.TypedFormat != 0:
 		return failure{missingFeature, e.Code, true, insert.TypedFormat}
+	case insert.DeniesInput(e) && p.uses&insert.PlainStrings != 0:
+		// The rows may not need input() otherwise, and then no guarantee is weaker.
+		return failure{missingFeature, e.Code, true, insert.PlainStrings}
 	case insert.DeniesInput(e) && p.uses&insert.InputFunction != 0:
 		return failure{missingFeature, e.Code, true, insert.InputFunction}
 	case insert.FoundOtherTypes(e):

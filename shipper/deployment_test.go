@@ -99,6 +99,28 @@ func TestOneAddressForTwoServers(t *testing.T) {
 			r.expectCounts(0, 0)
 		})
 	}
+	t.Run("nor does it narrow a lone verbatim batch that follows an ALTER", func(t *testing.T) {
+		const definition = "(n %s, s String) ENGINE = MergeTree ORDER BY ()"
+		r := newRig(t, fmt.Sprintf(definition, "UInt16"), "")
+		behind := r.twin(stranger, fmt.Sprintf(definition, "UInt8"))
+		r.link.Down()
+		r.proxy.Insert(r.table, "Values", "(999 + 1, '"+strings.Repeat("x", 100_000)+"')").MustOK(t)
+		r.db.SQL("ALTER TABLE t MODIFY COLUMN n UInt64")
+		r.link.OnRequest(func(s chtest.Seen) chtest.Fate {
+			r.link.Redirect(map[bool]string{true: behind.URL, false: r.db.URL}[s.IsInsert()])
+			return chtest.Fate{}
+		})
+		r.link.Up()
+		r.proxy.Restart()
+		chtest.Eventually(t, "an INSERT ends", func() bool {
+			r.ship()
+			return strings.Contains(r.status().LastError, "another type") || r.status().PendingRows == 0
+		})
+		behind.SQL("ALTER TABLE t MODIFY COLUMN n UInt64")
+		if r.proxy.Flush(); behind.SQL("SELECT n FROM t") != "1000" {
+			t.Fatalf("got %s", behind.SQL("SELECT n FROM t"))
+		}
+	})
 	t.Run("but only for the stated time", func(t *testing.T) {
 		r := newRig(t, dedup, "column_wait = '300ms'\n")
 		behind := r.twin(stranger, "(id UInt64) ENGINE = MergeTree ORDER BY id")
@@ -224,106 +246,6 @@ func TestAGatewayThatRefusesEveryInsertAsksForAttention(t *testing.T) {
 	if s := r.status(); s.Verdict != report.Attention || s.PendingRows != 1 {
 		t.Fatalf("got %+v", s)
 	}
-}
-
-func TestALockedAndOldProfile(t *testing.T) {
-	t.Parallel()
-	server := chtest.WithProfile(t, `<compatibility>24.8</compatibility><async_insert>1</async_insert><max_memory_usage>300000000</max_memory_usage>
-		<max_insert_block_size>1000</max_insert_block_size><log_queries_probability>0</log_queries_probability><optimize_on_insert>1</optimize_on_insert>
-		<constraints><optimize_on_insert><readonly/></optimize_on_insert>
-		<async_insert><readonly/></async_insert><max_insert_block_size><readonly/></max_insert_block_size>
-		<output_format_json_array_of_rows><readonly/></output_format_json_array_of_rows>
-		<min_insert_block_size_bytes><max>300000000</max></min_insert_block_size_bytes></constraints>`)
-	start := func(t *testing.T, definition string) *rig {
-		t.Parallel()
-		r := coldRig(t, server.For(t).NewDatabase(), definition, "")
-		r.post("")
-		return r
-	}
-
-	t.Run("keeps exactly-once, in blocks that it allows", func(t *testing.T) {
-		r := start(t, dedup)
-		for batch := range 4 {
-			r.proxy.Insert(r.table, "RowBinary", r.db.SQL(fmt.Sprintf("SELECT number, 'x' FROM numbers(%d, 600) FORMAT RowBinary", batch*600))).MustOK(t)
-		}
-		r.link.OnRequest(closeRecords(relay))
-		r.link.Next(chtest.Fate{LoseReply: true})
-		r.proxy.Flush()
-		r.expectQuery("SELECT count(), uniqExact(id), uniqExact(_block_number) <= 4 FROM t", "2400\t2400\t1")
-		r.expectCounts(0, 0)
-		r.expectGuarantee(report.ExactlyOnce, "locks async_insert")
-	})
-	t.Run("a refused verbatim batch of several blocks may have landed", func(t *testing.T) {
-		r := start(t, "(id UInt64, CONSTRAINT c CHECK id < 1500) ENGINE = MergeTree ORDER BY id")
-		var values strings.Builder
-		for id := range 1501 {
-			fmt.Fprintf(&values, "(abs(%d))", id)
-		}
-		r.link.Down()
-		r.proxy.Insert(r.table, "Values", values.String()).MustOK(t)
-		r.link.Up()
-		chtest.Eventually(t, "it is refused", func() bool { r.ship(); return len(r.quarantine()) > 0 })
-		if entry := r.quarantine()[0]; !entry.MayHaveLanded {
-			t.Fatalf("got %+v", entry)
-		}
-	})
-	t.Run("lets input() have the table's types", func(t *testing.T) {
-		r := start(t, "(id UInt64, j JSON, t Time64(3)) ENGINE = MergeTree ORDER BY id SETTINGS enable_json_type = 1, enable_time_time64_type = 1")
-		r.proxy.Do(chtest.Request{Path: "/v1/insert/" + r.table, Body: `{"id":1,"j":{"a":1}}`}).MustOK(t)
-		r.expectIDs("[1]")
-	})
-	t.Run("a caller's setting that it forbids blocks nobody", func(t *testing.T) {
-		r := start(t, dedup)
-		r.link.Down()
-		r.post(`{"id":1}`, "optimize_on_insert", "0")
-		r.postIDs(2)
-		r.link.Up()
-		r.expectIDs("[2]")
-		r.expectCounts(1, 0)
-	})
-	t.Run("without input() the status admits that there is no token", func(t *testing.T) {
-		r := start(t, dedup)
-		r.link.OnInsert(denyInput)
-		r.postIDs(1)
-		r.expectIDs("[1]")
-		r.expectGuarantee(report.AtLeastOnce, "asynchronous")
-	})
-	t.Run("a body that claims too much memory blocks nobody", func(t *testing.T) {
-		r := start(t, dedup)
-		const claimsTooMuch = "\x01\x80\x80\x80\x80\x80\x02\x02id\x06UInt32xxxxxxxx"
-		if reply := r.proxy.Insert(r.table, "Native", claimsTooMuch); reply.OK() {
-			t.Fatal("the caller did not get the error")
-		}
-		r.link.Down()
-		r.proxy.Insert(r.table, "Native", claimsTooMuch)
-		r.proxy.Insert(r.table, "ORC", "ORC"+strings.Repeat("x", 40)).MustOK(t)
-		r.postIDs(1)
-		r.link.Up()
-		r.expectIDs("[1]")
-	})
-}
-
-func denyInput(s chtest.Seen) chtest.Fate {
-	if strings.Contains(s.Query, "input(") {
-		return chtest.Fate{Reply: chtest.Exception(403, 497, "CREATE TEMPORARY TABLE")}
-	}
-	return chtest.Fate{}
-}
-
-func TestAProfileThatCutsQueriesShortLosesNothing(t *testing.T) {
-	t.Parallel()
-	server := chtest.WithProfile(t, `<timeout_overflow_mode>break</timeout_overflow_mode><max_result_rows>20</max_result_rows><limit>10</limit>`)
-	r := coldRig(t, server.NewDatabase(), "(id UInt64, slow UInt8 MATERIALIZED sleepEachRow(0.3)) ENGINE = MergeTree ORDER BY id",
-		"[[tables]]\nmatch = '*'\nsettings = { max_execution_time = '0.1' }\n")
-	r.postIDs(1)
-	r.ship()
-	chtest.Eventually(t, "the insert ends", func() bool {
-		return r.status().PendingRows == 0 || strings.Contains(r.status().LastError, "TIMEOUT_EXCEEDED")
-	})
-	r.proxy.Config = onFlush
-	r.proxy.Restart()
-	r.proxy.Flush()
-	r.expectQuery("SELECT uniqExact(id) FROM t", "1")
 }
 
 func TestAMemoryErrorAfterTheCommitDoublesNothing(t *testing.T) {

@@ -48,6 +48,16 @@ func TestManyLowCardinalityValuesAreReadAsStringsAndStoredAlike(t *testing.T) {
 	})
 }
 
+func TestAnAccountWithoutInputLosesOnlyTheSpeed(t *testing.T) {
+	r := newRig(t, labelled, "", "CREATE TABLE direct "+labelled)
+	r.link.OnInsert(denyInput)
+	r.postLabelled(0)
+	r.expectSameAsDirect()
+	if log := r.proxy.Log(); strings.Contains(log, "is not noticed") {
+		t.Fatalf("a typed header notices it:\n%s", log)
+	}
+}
+
 func TestARepeatKeepsItsTokenWhenTheServerRefusesToReadStrings(t *testing.T) {
 	r := newRig(t, labelled, "", "CREATE TABLE direct "+labelled)
 	r.link.OnRequest(closeRecords(relay))

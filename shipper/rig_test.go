@@ -30,9 +30,16 @@ type rig struct {
 
 func newRig(t *testing.T, definition, config string, setup ...string) *rig {
 	t.Parallel()
-	r := coldRig(t, chtest.NewDatabase(t), definition, config, setup...)
+	r := coldRig(t, newDatabase(t), definition, config, setup...)
 	r.post("")
 	return r
+}
+
+// newDatabase waits out the server's first second, in which it cannot show that it has not restarted since an INSERT.
+func newDatabase(t *testing.T) *chtest.Database {
+	db := chtest.NewDatabase(t)
+	chtest.Eventually(t, "the server's uptime shows", func() bool { return db.Int("SELECT uptime()") > 0 })
+	return db
 }
 
 // rigMaker is newRig, or one that plays another version of ClickHouse.
@@ -48,7 +55,7 @@ func onBothPaths(t *testing.T, test func(t *testing.T, newRig rigMaker)) {
 // newInputRig plays a server from before the typed format.
 func newInputRig(t *testing.T, definition, config string, setup ...string) *rig {
 	t.Parallel()
-	r := coldRig(t, chtest.NewDatabase(t), definition, config, setup...)
+	r := coldRig(t, newDatabase(t), definition, config, setup...)
 	r.link.RewriteAll(rewriting(`"`+typedFormat+`",`, "")(chtest.Seen{}).Rewrite)
 	r.post("")
 	t.Cleanup(func() {

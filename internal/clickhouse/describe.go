@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/ClickHouse/ch-go/proto"
+
 	"github.com/chproxy-wal/chproxy-wal/internal/format/chtype"
 	"github.com/chproxy-wal/chproxy-wal/segment"
 )
@@ -19,9 +21,11 @@ type Account struct {
 	Formats []string `json:"formats"`
 	// ParsesBodies means that the account may use format(). SettingsPerBody means that the settings
 	// of a subquery reach the format() in it, which depends on the version and the profile.
-	ParsesBodies    bool             `json:"parses_bodies"`
-	SettingsPerBody bool             `json:"settings_per_body"`
-	Settings        []ProfileSetting `json:"-"`
+	ParsesBodies    bool `json:"parses_bodies"`
+	SettingsPerBody bool `json:"settings_per_body"`
+	// CutsSelects means that a locked limit makes an INSERT … SELECT leave rows out, and still succeed.
+	CutsSelects bool             `json:"cuts_selects,omitempty"`
+	Settings    []ProfileSetting `json:"-"`
 }
 
 // ProfileSetting is a row of system.settings.
@@ -80,18 +84,38 @@ func system(cluster, table string) string {
 }
 
 func (h overHTTP) Account(ctx context.Context) (Account, error) {
+	cutsSelects, err := h.tryLimit(ctx)
+	if err != nil {
+		return Account{}, err
+	}
 	account, err := SelectOne[Account](ctx, h.Endpoint,
 		"SELECT version() AS version, timezone() AS zone, currentDatabase() AS database,"+
 			" (SELECT arraySort(groupArray(name)) FROM system.formats WHERE is_input) AS formats")
 	if err != nil {
 		return account, err
 	}
+	account.CutsSelects = cutsSelects
 	if account.ParsesBodies, account.SettingsPerBody, err = h.tryFormat(ctx); err != nil {
 		return account, err
 	}
 	account.Settings, err = Select[ProfileSetting](ctx, h.Endpoint,
 		"SELECT name, value, toBool(changed) AS is_changed, toBool(readonly) AS fixed, min, max FROM system.settings ORDER BY name")
 	return account, err
+}
+
+// tryLimit finds out whether the profile forces a limit or an offset on every SELECT. system.settings
+// cannot tell, since the server moves both into the query and then shows them as 0.
+func (h overHTTP) tryLimit(ctx context.Context) (forced bool, err error) {
+	_, err = h.Query(ctx, Query{SQL: "SELECT 1 SETTINGS limit = 0, offset = 0"})
+	if Code(err) != proto.ErrSettingConstraintViolation {
+		return false, err
+	}
+	// The list of settings is the longest answer that we need.
+	rows, err := Select[struct{ Total int }](ctx, h.Endpoint, "SELECT toUInt32(count() OVER ()) AS Total FROM system.settings")
+	if err == nil && (len(rows) == 0 || len(rows) < rows[0].Total) {
+		err = NewException(proto.ErrSettingConstraintViolation, "the account's profile cuts the proxy's own queries short; let the account change the settings limit and offset")
+	}
+	return true, err
 }
 
 func (h overHTTP) tryFormat(ctx context.Context) (allowed, heedsSettings bool, err error) {
@@ -105,9 +129,13 @@ func (h overHTTP) tryFormat(ctx context.Context) (allowed, heedsSettings bool, e
 }
 
 func (h overHTTP) Columns(ctx context.Context, table segment.Table) ([]chtype.Column, error) {
-	return Select[chtype.Column](ctx, h.Endpoint, "DESCRIBE TABLE "+QuoteTable(table.Database, table.Name),
-		// A typed header must spell each type exactly as the server does inside.
+	columns, err := Select[chtype.Column](ctx, h.Endpoint, "DESCRIBE TABLE "+QuoteTable(table.Database, table.Name),
 		Setting{"print_pretty_type_names", "0"}, Setting{"describe_include_subcolumns", "0"}, Setting{"describe_compact_output", "0"})
+	// A typed header must spell each type exactly as the server does inside, also if a profile locks the pretty names.
+	for i := range columns {
+		columns[i].Type = chtype.OneLine(columns[i].Type)
+	}
+	return columns, err
 }
 
 func (h overHTTP) Table(ctx context.Context, cluster string, table segment.Table) ([]TableInfo, error) {

@@ -126,6 +126,9 @@ func (t *Table) judgeProfile() {
 			t.risk(need.atBest, fmt.Sprintf("the account's profile locks %s, %s", need.name, need.cost), "let the proxy's account change "+need.name)
 		}
 	}
+	if t.Server.CutsSelects {
+		t.risk(report.ExactlyOnce, "the account's profile locks limit, so input() is not used, and rows that cannot do without it wait", "let the proxy's account change limit")
+	}
 }
 
 // risk notes a problem that allows no better guarantee than the given one.

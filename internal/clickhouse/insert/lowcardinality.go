@@ -40,6 +40,10 @@ func (r *Request) wantsPlainStrings(layout []chtype.Column) bool {
 	if values < leastPlainStrings || r.options.Avoid&(PlainStrings|InputFunction) != 0 {
 		return false
 	}
+	// A lock can cost a SELECT more than a plain INSERT, such as its token. No speed is worth that.
+	if r.forbidsAny(pinned) || r.forbidsAny(pinnedForSelect) {
+		return false
+	}
 	// A lone batch may go in several blocks, which a retry without input() might cut elsewhere.
 	totals, err := r.Piece.Totals()
 	return err == nil && totals.Batches > 1

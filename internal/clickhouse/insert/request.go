@@ -182,6 +182,9 @@ func Empty(table *catalog.Table, options Options) *Request {
 }
 
 func newRequest(table *catalog.Table, options Options) *Request {
+	if table.Server.CutsSelects {
+		options.Avoid |= InputFunction
+	}
 	return &Request{table: table, options: options, insert: clickhouse.Insert{Table: table.Name}, pins: map[string]string{}, Deduplicated: true}
 }
 
@@ -202,6 +205,10 @@ func (r *Request) finish() {
 			r.obstruct(Blocked, proto.ErrSettingConstraintViolation, "the account's profile makes the server confirm an insert that has run out of time and stored nothing; "+
 				"let the account change timeout_overflow_mode or max_execution_time")
 		}
+	}
+	if r.Uses&InputFunction != 0 && r.table.Server.CutsSelects {
+		r.obstruct(Blocked, proto.ErrSettingConstraintViolation, "these rows must go through a SELECT, which the account's profile would cut short; "+
+			"let the account change the setting limit")
 	}
 	if r.Async = r.isAsync() && r.Uses&InputFunction == 0; r.Async {
 		// The server then counts no rows, and honours a token only in some tables and versions.

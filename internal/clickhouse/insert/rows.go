@@ -64,7 +64,7 @@ func (r *Request) buildRows(rows storedRows, rename map[string]string) (err erro
 
 	jsonAsText := r.needsJSONAsText(layout)
 	locked := r.forbidsAny(pinnedForRows)
-	typed := server.Reads(typedFormat) && r.options.Avoid&TypedFormat == 0 && !locked
+	typed := server.Reads(typedFormat) && r.options.Avoid&TypedFormat == 0 && !locked && !slices.ContainsFunc(layout, isMisspelt)
 	mayUseInput := r.options.Avoid&InputFunction == 0
 	viaInput := r.Altered || jsonAsText || locked || mayUseInput && (!typed || r.isAsync())
 

@@ -66,8 +66,9 @@ func (r *Request) buildVerbatim(old []chtype.Column) error {
 	case r.Obstacle >= ColumnMissing:
 	case change.matters && !slices.ContainsFunc(layout, HasExpression):
 		// With no DEFAULT to lose, input() reads the data just as the old table would have.
-		r.insert.Select, _ = fromInput(layout, layout, old, change.targets, nil)
 		r.Altered, r.Uses, r.insert.Columns = true, InputFunction, change.columns()
+		r.insert.Select, _ = fromInput(layout, layout, old, change.targets, nil)
+		r.insert.Select += " WHERE " + r.typeCheck()
 	case !sameNames || change.matters && untyped.MatchString(s.Format):
 		r.obstruct(Unsendable, proto.ErrIncorrectData,
 			"the table's columns have changed in a way that this verbatim batch cannot follow; export it and insert it by hand")
