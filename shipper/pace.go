@@ -7,12 +7,11 @@ import (
 )
 
 // Many busy tables would each send a small INSERT every interval, and an INSERT costs the server
-// as much as thousands of rows. So segments that are due only by their age take turns, and go on
-// gathering rows while they wait. The slower the server, the larger they get.
+// as much as thousands of rows. So segments that are due only by their age take turns, one at a
+// time, and go on gathering rows while they wait. The slower the server, the larger they get.
 const (
-	turnsAtOnce = 2
 	// turnLength ends the turn of an INSERT that hangs, so that no table waits for another's fault.
-	turnLength = 250 * time.Millisecond
+	turnLength = 100 * time.Millisecond
 	// longestStretch is the number of intervals after which a segment ships without a turn.
 	longestStretch = 5
 )
@@ -25,8 +24,8 @@ func (w *worker) awaitTurn(ctx context.Context) (end func()) {
 			break
 		}
 		select {
-		case w.turns <- struct{}{}:
-			release := sync.OnceFunc(func() { <-w.turns })
+		case w.turn <- struct{}{}:
+			release := sync.OnceFunc(func() { <-w.turn })
 			timer := time.AfterFunc(turnLength, release)
 			return func() {
 				timer.Stop()

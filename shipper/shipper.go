@@ -69,7 +69,7 @@ type shared struct {
 	// reading bounds how many workers decompress or transcode at once, and so their memory. It is
 	// never held while waiting for the server.
 	reading chan struct{}
-	turns   chan struct{}
+	turn    chan struct{}
 	// shippedByAge wakes watchParts.
 	shippedByAge chan struct{}
 	slots        slots
@@ -85,7 +85,7 @@ func New(o Options) *Shipper {
 			config: o.Config, catalog: o.Catalog, cluster: o.Cluster, metrics: o.Metrics, log: o.Log,
 			limits:  format.Limits{Depth: o.Config.Limits.MaxDepth, RowBytes: int(o.Config.Limits.MaxRow)},
 			reading: make(chan struct{}, 4),
-			turns:   make(chan struct{}, turnsAtOnce), shippedByAge: make(chan struct{}, 1),
+			turn:    make(chan struct{}, 1), shippedByAge: make(chan struct{}, 1),
 			slots: newSlots(), nodes: nodeLog{seen: map[sighting]time.Time{}},
 		},
 		store: o.Store, version: cmp.Or(o.Version, "unknown"), started: time.Now(), workers: map[*wal.Queue]*worker{},
