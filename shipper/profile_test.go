@@ -119,23 +119,55 @@ func locking(settings ...string) string {
 	return values + "<constraints>" + constraints + "</constraints>"
 }
 
-func TestALockedLimitCutsNoInsertShort(t *testing.T) {
+func TestAProfileCutsNoInsertShort(t *testing.T) {
 	t.Parallel()
-	// The view's rows would hide a shortfall.
-	r := coldRig(t, chtest.WithProfile(t, locking("limit", "2500")).NewDatabase(), labelled, "", "CREATE TABLE direct "+labelled,
-		"CREATE MATERIALIZED VIEW v ENGINE = MergeTree ORDER BY id AS SELECT id FROM t")
-	r.postLabelled(0)
-	r.expectSameAsDirect()
+	for name, c := range map[string]struct {
+		profile string
+		// waiting is the number of rows that cannot follow an ALTER.
+		waiting int64
+	}{
+		"a locked limit": {locking("limit", "2500"), 3000},
+		"a least limit":  {"<constraints><limit><min>1</min></limit></constraints>", 0},
+		"a filter":       {"<additional_table_filters>{'_table_function.input':'id % 2 = 0'}</additional_table_filters>", 3000},
+	} {
+		t.Run(name, func(t *testing.T) {
+			// The view's rows would hide a shortfall.
+			r := coldRig(t, chtest.WithProfile(t, c.profile).NewDatabase(), labelled, "", "CREATE TABLE direct "+labelled,
+				"CREATE MATERIALIZED VIEW v ENGINE = MergeTree ORDER BY id AS SELECT id FROM t")
+			r.postLabelled(0)
+			r.expectSameAsDirect()
 
-	r.postLabelled(3000)
-	r.db.SQL("ALTER TABLE t MODIFY COLUMN maybe Nullable(String)")
-	r.proxy.Restart()
-	r.ship()
-	r.awaitError("let the account change the setting limit")
-	r.expectQuery("SELECT count() FROM t", "3000")
-	if s := r.status(); s.PendingRows != 3000 {
-		t.Fatalf("got %+v", s)
+			r.postLabelled(3000)
+			r.db.SQL("ALTER TABLE t MODIFY COLUMN maybe Nullable(String)")
+			if r.proxy.Restart(); c.waiting > 0 {
+				r.ship()
+				r.awaitError("would cut short")
+			} else {
+				r.proxy.Flush()
+			}
+			r.expectQuery("SELECT count() FROM t", fmt.Sprint(6000-c.waiting))
+			if s := r.status(); s.PendingRows != c.waiting {
+				t.Fatalf("got %+v", s)
+			}
+		})
 	}
+}
+
+func TestALockedLimitLetsNoUntypedRowsThrough(t *testing.T) {
+	t.Parallel()
+	r := coldRig(t, chtest.WithProfile(t, locking("limit", "2500")).NewDatabase(), "(n UInt32) ENGINE = MergeTree ORDER BY ()", "")
+	r.link.RewriteAll(rewriting(`"`+typedFormat+`",`, "")(chtest.Seen{}).Rewrite)
+	r.post(`{"n":1000}`)
+	r.db.SQL("ALTER TABLE t MODIFY COLUMN n Float32")
+	chtest.Eventually(t, "an attempt ends", func() bool { r.ship(); return r.status().LastError != "" || r.status().PendingRows == 0 })
+	r.expectQuery("SELECT groupArray(n) FROM t", "[]")
+}
+
+func TestADefaultKeepsBytesThatAreNotUTF8(t *testing.T) {
+	r := newInputRig(t, `(id UInt64, s String DEFAULT concat('\xe4', toString(id))) ENGINE = MergeTree ORDER BY id`, "")
+	r.postIDs(1)
+	r.proxy.Flush()
+	r.expectQuery("SELECT hex(s) FROM t", "E431")
 }
 
 func TestAProfileThatCutsOurOwnQueriesShortIsNamed(t *testing.T) {
@@ -167,7 +199,7 @@ func TestLocksThatTouchOnlyASelect(t *testing.T) {
 	})
 	for name, c := range map[string]struct{ typ, value string }{
 		"a named tuple":             {"Tuple(a UInt8, b String)", "(1, 'x')"},
-		"an enum that is not UTF-8": {`Enum8('ok' = 1, '\xff' = 2)`, "2"},
+		"an enum that is not UTF-8": {`Enum8('\\xE4' = 1, '\xe4' = 2, '\xf6' = 3)`, `'\xf6'`},
 	} {
 		t.Run("let "+name+" pass the checks of types", func(t *testing.T) {
 			definition := "(id UInt64, odd " + c.typ + ") ENGINE = MergeTree ORDER BY id"

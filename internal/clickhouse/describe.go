@@ -23,7 +23,7 @@ type Account struct {
 	// of a subquery reach the format() in it, which depends on the version and the profile.
 	ParsesBodies    bool `json:"parses_bodies"`
 	SettingsPerBody bool `json:"settings_per_body"`
-	// CutsSelects means that a locked limit makes an INSERT … SELECT leave rows out, and still succeed.
+	// CutsSelects means that the profile can make an INSERT … SELECT leave rows out, and still succeed.
 	CutsSelects bool             `json:"cuts_selects,omitempty"`
 	Settings    []ProfileSetting `json:"-"`
 }
@@ -100,6 +100,15 @@ func (h overHTTP) Account(ctx context.Context) (Account, error) {
 	}
 	account.Settings, err = Select[ProfileSetting](ctx, h.Endpoint,
 		"SELECT name, value, toBool(changed) AS is_changed, toBool(readonly) AS fixed, min, max FROM system.settings ORDER BY name")
+	for i, s := range account.Settings {
+		switch s.Name {
+		case "limit", "offset":
+			// The nearest value is of no use here, and tryLimit has shown whether 0 is allowed.
+			account.Settings[i].Min = ""
+		case "additional_table_filters":
+			account.CutsSelects = account.CutsSelects || strings.Contains(s.Value, "_table_function")
+		}
+	}
 	return account, err
 }
 

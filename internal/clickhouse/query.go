@@ -78,7 +78,7 @@ func Select[Row any](ctx context.Context, e *Endpoint, sql string, settings ...S
 		settings = slices.Delete(settings, forbidden, forbidden+1)
 	}
 	var rows []Row
-	for decoder := json.NewDecoder(bytes.NewReader(body)); decoder.More(); {
+	for decoder := json.NewDecoder(bytes.NewReader(escapeBytes(body))); decoder.More(); {
 		var row Row
 		if err := decoder.Decode(&row); err != nil {
 			return nil, fmt.Errorf("reading the reply of %s: %w", e, err)

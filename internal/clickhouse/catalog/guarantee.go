@@ -127,7 +127,8 @@ func (t *Table) judgeProfile() {
 		}
 	}
 	if t.Server.CutsSelects {
-		t.risk(report.ExactlyOnce, "the account's profile locks limit, so input() is not used, and rows that cannot do without it wait", "let the proxy's account change limit")
+		t.risk(report.ExactlyOnce, "the account's profile can leave rows out of a SELECT, so input() is not used, and rows that cannot do without it wait",
+			"let the proxy's account change limit, and keep table functions out of its additional_table_filters")
 	}
 }
 

@@ -208,7 +208,7 @@ func (r *Request) finish() {
 	}
 	if r.Uses&InputFunction != 0 && r.table.Server.CutsSelects {
 		r.obstruct(Blocked, proto.ErrSettingConstraintViolation, "these rows must go through a SELECT, which the account's profile would cut short; "+
-			"let the account change the setting limit")
+			"let the account change the setting limit, and filter no table function")
 	}
 	if r.Async = r.isAsync() && r.Uses&InputFunction == 0; r.Async {
 		// The server then counts no rows, and honours a token only in some tables and versions.

@@ -64,9 +64,11 @@ func (r *Request) buildRows(rows storedRows, rename map[string]string) (err erro
 
 	jsonAsText := r.needsJSONAsText(layout)
 	locked := r.forbidsAny(pinnedForRows)
-	typed := server.Reads(typedFormat) && r.options.Avoid&TypedFormat == 0 && !locked && !slices.ContainsFunc(layout, isMisspelt)
+	typed := server.Reads(typedFormat) && r.options.Avoid&TypedFormat == 0 && !locked
 	mayUseInput := r.options.Avoid&InputFunction == 0
 	viaInput := r.Altered || jsonAsText || locked || mayUseInput && (!typed || r.isAsync())
+	// Nothing would check the types of such rows, so they wait until the profile lets a SELECT do it.
+	viaInput = viaInput || !typed && server.CutsSelects
 
 	var cells []cellUse
 	surveyCells := func() {
@@ -178,7 +180,7 @@ func typedHeader(layout []chtype.Column) []byte {
 		add(column.Name)
 	}
 	for _, column := range layout {
-		add(column.Type)
+		add(clickhouse.RestoreBytes(column.Type))
 	}
 	return header
 }

@@ -4,12 +4,10 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"unicode"
 
 	"github.com/ClickHouse/ch-go/proto"
 
 	"github.com/chproxy-wal/chproxy-wal/internal/clickhouse"
-	"github.com/chproxy-wal/chproxy-wal/internal/format/chtype"
 )
 
 // An INSERT ... SELECT casts to whatever types the table has, and a cast can cut a number short. But
@@ -22,22 +20,13 @@ const otherTypes = "a column has another type than when the table was described"
 func (r *Request) typeCheck() string {
 	var names, types []string
 	for _, column := range r.table.Columns {
-		if slices.Contains(r.insert.Columns, column.Name) && !isMisspelt(column) {
-			names, types = append(names, clickhouse.QuoteString(column.Name)), append(types, clickhouse.QuoteString(column.Type))
+		if slices.Contains(r.insert.Columns, column.Name) {
+			names, types = append(names, clickhouse.QuoteString(column.Name)), append(types, clickhouse.QuoteString(clickhouse.RestoreBytes(column.Type)))
 		}
-	}
-	if len(names) == 0 {
-		return "1"
 	}
 	// A profile can make the subquery return no row, and a NULL here would drop all of ours.
 	return fmt.Sprintf("throwIf(ifNull((SELECT max(transform(name, [%s], [%s], type) != type) FROM system.columns WHERE database = %s AND table = %s), 0), '%s') = 0",
 		strings.Join(names, ", "), strings.Join(types, ", "), clickhouse.QuoteString(r.table.Name.Database), clickhouse.QuoteString(r.table.Name.Name), otherTypes)
-}
-
-// isMisspelt reports whether an Enum in the column's type may have a name that is not UTF-8. Such
-// bytes are lost when the description is read, so the type's text would never equal the server's.
-func isMisspelt(column chtype.Column) bool {
-	return strings.ContainsRune(column.Type, unicode.ReplacementChar)
 }
 
 // FoundOtherTypes reports whether an INSERT has failed its check of the table's types.
