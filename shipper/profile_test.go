@@ -204,9 +204,9 @@ func TestLocksThatTouchOnlyASelect(t *testing.T) {
 		t.Run("let "+name+" pass the checks of types", func(t *testing.T) {
 			definition := "(id UInt64, odd " + c.typ + ") ENGINE = MergeTree ORDER BY id"
 			r := coldRig(t, server.For(t).NewDatabase(), definition, "column_wait = '300ms'\n", "CREATE TABLE direct "+definition)
-			for _, rows := range []string{"(2, " + c.value + ")", "(abs(3), " + c.value + ")"} {
-				r.proxy.Insert(r.table, "Values", rows).MustOK(t)
-				r.db.Insert("direct", "Values", rows).MustOK(t)
+			for _, rows := range [][2]string{{"JSONEachRow", `{"id":1}`}, {"Values", "(2, " + c.value + ")"}, {"Values", "(abs(3), " + c.value + ")"}} {
+				r.proxy.Insert(r.table, rows[0], rows[1]).MustOK(t)
+				r.db.Insert("direct", rows[0], rows[1]).MustOK(t)
 				r.proxy.Flush()
 			}
 			r.expectCounts(0, 0)
