@@ -24,6 +24,14 @@ func (r *rig) twin(server *chtest.Server, definition string) *chtest.Database {
 	return db
 }
 
+// sendOnlyInsertsTo plays a balancer that has one server describe the table, and another take its rows.
+func (r *rig) sendOnlyInsertsTo(other *chtest.Database) {
+	r.link.OnRequest(func(s chtest.Seen) chtest.Fate {
+		r.link.Redirect(map[bool]string{true: other.URL, false: r.db.URL}[s.IsInsert()])
+		return chtest.Fate{}
+	})
+}
+
 func (r *rig) expectGuarantee(want, risk string) {
 	r.Helper()
 	if s := r.status(); s.Guarantee != want || !strings.Contains(fmt.Sprint(s.Risks), risk) {
@@ -84,10 +92,7 @@ func TestOneAddressForTwoServers(t *testing.T) {
 		t.Run("a lagging server that was not the one described narrows no value, with "+name, func(t *testing.T) {
 			r := newRig(t, fmt.Sprintf(c.definition, "UInt64"), "")
 			behind := r.twin(stranger, fmt.Sprintf(c.definition, "UInt8"))
-			r.link.OnRequest(func(s chtest.Seen) chtest.Fate {
-				r.link.Redirect(map[bool]string{true: behind.URL, false: r.db.URL}[s.IsInsert()])
-				return chtest.Fate{}
-			})
+			r.sendOnlyInsertsTo(behind)
 			for range 2 {
 				r.proxy.Insert(r.table, c.format, c.body).MustOK(t)
 			}
@@ -106,10 +111,7 @@ func TestOneAddressForTwoServers(t *testing.T) {
 		r.link.Down()
 		r.proxy.Insert(r.table, "Values", "(999 + 1, '"+strings.Repeat("x", 100_000)+"')").MustOK(t)
 		r.db.SQL("ALTER TABLE t MODIFY COLUMN n UInt64")
-		r.link.OnRequest(func(s chtest.Seen) chtest.Fate {
-			r.link.Redirect(map[bool]string{true: behind.URL, false: r.db.URL}[s.IsInsert()])
-			return chtest.Fate{}
-		})
+		r.sendOnlyInsertsTo(behind)
 		r.link.Up()
 		r.proxy.Restart()
 		chtest.Eventually(t, "an INSERT ends", func() bool {

@@ -10,7 +10,7 @@ import (
 // as much as thousands of rows. So segments that are due only by their age take turns, one at a
 // time, and go on gathering rows while they wait. The slower the server, the larger they get.
 const (
-	// turnLength ends the turn of an INSERT that hangs, so that no table waits for another's fault.
+	// turnLength ends the turn of an INSERT that hangs, so that the next table waits no longer than this.
 	turnLength = 100 * time.Millisecond
 	// longestStretch is the number of intervals after which a segment ships without a turn.
 	longestStretch = 5

@@ -34,7 +34,7 @@ func (h overHTTP) Locate(ctx context.Context, cluster string, tables []segment.T
 	from := func(systemTable, name, id, path string) string {
 		return fmt.Sprintf("SELECT database, %s AS name, shardNum() AS shard, %s AS node, displayName() AS display_name, uptime() AS uptime,"+
 			" %s AS id, %s AS keeper_path FROM %s WHERE database IN (%s) AND %[1]s IN (%[7]s)",
-			name, nodeSQL, id, path, system(cluster, systemTable), quoteStrings(databases), quoteStrings(names))
+			name, nodeSQL, id, path, system(cluster, systemTable), QuoteStrings(databases), QuoteStrings(names))
 	}
 	sql := from("tables", "name", "if(toUInt128(uuid) = 0, data_paths[1], toString(uuid))", "''")
 	if paths {

@@ -39,7 +39,7 @@ func (h overHTTP) PartCounts(ctx context.Context, cluster string, tables []segme
 			SELECT database, name, min(arrayMin(arrayFilter(n -> n > 0, [assumeNotNull(%[5]s), assumeNotNull(%[6]s)]))) AS parts_limit FROM %[2]s
 			WHERE database IN (%[3]s) AND name IN (%[4]s) GROUP BY database, name
 			) AS limits USING (database, name)`,
-			system(cluster, "parts"), system(cluster, "tables"), quoteStrings(databases), quoteStrings(names),
+			system(cluster, "parts"), system(cluster, "tables"), QuoteStrings(databases), QuoteStrings(names),
 			limit("parts_to_delay_insert", 1000), limit("parts_to_throw_insert", 3000)), settings...)
 	}
 	counts, err := ask(func(setting string, _ int) string {

@@ -31,7 +31,8 @@ func QuoteTable(database, name string) string { return QuoteName(database) + "."
 // QuoteString returns text as an SQL string literal.
 func QuoteString(text string) string { return "'" + stringEscapes.Replace(text) + "'" }
 
-func quoteStrings(texts []string) string {
+// QuoteStrings returns texts as a list of SQL string literals.
+func QuoteStrings(texts []string) string {
 	quoted := make([]string, len(texts))
 	for i, text := range texts {
 		quoted[i] = QuoteString(text)

@@ -125,7 +125,7 @@ func (h overHTTP) Records(ctx context.Context, send Send) (Records, error) {
 		arraySum(maxMapIf([partition_id], [rows], ours AND error = 0).2) AS own_rows FROM system.part_log
 		WHERE event_date >= toDate(%[4]s) AND event_time >= %[4]s AND query_id IN (%[5]s) AND event_type = 'NewPart' AND error IN (0, %[6]d)`,
 		QuoteString(send.Table.Database), QuoteString(send.Table.Name), nodeSQL, ServerTime(send.Since),
-		quoteStrings(append(q.IDs, send.QueryID)), proto.ErrInsertWasDeduplicated))
+		QuoteStrings(append(q.IDs, send.QueryID)), proto.ErrInsertWasDeduplicated))
 	if err != nil && !ClosedToUs(err) {
 		return Records{}, err
 	}

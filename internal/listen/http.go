@@ -130,9 +130,13 @@ func (c *httpConn) awaitRequest(p []byte) (n int, err error) {
 		if n, err = c.readFirst(p); afterSmall {
 			n = dropLineEnds(p, p[:n])
 		}
-		if afterSmall = n > 0 && err == nil; afterSmall {
-			n, err = c.serveSmall(p, n)
+		if n == 0 || err != nil {
+			afterSmall = false
+			continue
 		}
+		// If that leaves nothing for net/http, it has answered a small request.
+		n, err = c.serveSmall(p, n)
+		afterSmall = n == 0
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()

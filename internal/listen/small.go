@@ -133,8 +133,8 @@ func (c *httpConn) serveSmall(p []byte, n int) (left int, err error) {
 }
 
 // dropLineEnds copies text to p without the empty line that some clients send after a POST. net/http
-// skips that only after a POST that it has seen itself. After such a POST the line must stay, since
-// it may end the head of a pipelined request.
+// skips that only after a POST that it has served itself. So this is for after a small request
+// alone: at any other time, an empty line may end the head of a pipelined request.
 func dropLineEnds(p, text []byte) int { return copy(p, bytes.TrimLeft(text, "\r\n")) }
 
 func (c *httpConn) setServing(serving bool) {

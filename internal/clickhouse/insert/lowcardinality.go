@@ -40,7 +40,7 @@ func (r *Request) wantsPlainStrings(layout []chtype.Column) bool {
 	if values < leastPlainStrings || r.options.Avoid&(PlainStrings|InputFunction) != 0 {
 		return false
 	}
-	// A lock can cost a SELECT more than a plain INSERT, such as its token. No speed is worth that.
+	// Some locked settings harm only a SELECT: under one, the server ignores its token.
 	if r.forbidsAny(pinned) || r.forbidsAny(pinnedForSelect) {
 		return false
 	}

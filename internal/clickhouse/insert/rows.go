@@ -67,7 +67,7 @@ func (r *Request) buildRows(rows storedRows, rename map[string]string) (err erro
 	typed := server.Reads(typedFormat) && r.options.Avoid&TypedFormat == 0 && !locked
 	mayUseInput := r.options.Avoid&InputFunction == 0
 	viaInput := r.Altered || jsonAsText || locked || mayUseInput && (!typed || r.isAsync())
-	// Nothing would check the types of such rows, so they wait until the profile lets a SELECT do it.
+	// Without a typed header only a SELECT checks the types. If the profile cuts that short, finish holds the rows back.
 	viaInput = viaInput || !typed && server.CutsSelects
 
 	var cells []cellUse

@@ -21,12 +21,12 @@ func (r *Request) typeCheck() string {
 	var names, types []string
 	for _, column := range r.table.Columns {
 		if slices.Contains(r.insert.Columns, column.Name) {
-			names, types = append(names, clickhouse.QuoteString(column.Name)), append(types, clickhouse.QuoteString(clickhouse.RestoreBytes(column.Type)))
+			names, types = append(names, column.Name), append(types, clickhouse.RestoreBytes(column.Type))
 		}
 	}
 	// A profile can make the subquery return no row, and a NULL here would drop all of ours.
 	return fmt.Sprintf("throwIf(ifNull((SELECT max(transform(name, [%s], [%s], type) != type) FROM system.columns WHERE database = %s AND table = %s), 0), '%s') = 0",
-		strings.Join(names, ", "), strings.Join(types, ", "), clickhouse.QuoteString(r.table.Name.Database), clickhouse.QuoteString(r.table.Name.Name), otherTypes)
+		clickhouse.QuoteStrings(names), clickhouse.QuoteStrings(types), clickhouse.QuoteString(r.table.Name.Database), clickhouse.QuoteString(r.table.Name.Name), otherTypes)
 }
 
 // FoundOtherTypes reports whether an INSERT has failed its check of the table's types.
